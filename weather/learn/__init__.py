@@ -1,0 +1,1 @@
+"""Models, training, adaptation, baselines and metrics."""
