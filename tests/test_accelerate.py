@@ -1,0 +1,211 @@
+"""`accelerate` against the unmodified model, and its kernels against torch's own."""
+
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils import prune
+from torchvision import models
+from torchvision.models.efficientnet import MBConvConfig
+from torchvision.models.resnet import BasicBlock, Bottleneck
+
+from weather.learn.speed import accelerate
+from weather.learn.speed.convolution import FrozenConv
+from weather.learn.speed.winograd import WinogradConv, best_tile
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def trained(model):
+    """Give every batch norm statistics and an affine map that are far from the identity."""
+    for norm in model.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            for scale, shift in ((norm.running_var, norm.running_mean), (norm.weight, norm.bias)):
+                if scale is not None:
+                    nn.init.uniform_(scale, 0.5, 1.5)
+                    nn.init.normal_(shift, std=0.2)
+    return model.eval()
+
+
+def conv(channels=32, out_channels=32, **options):
+    return nn.Conv2d(channels, out_channels, 3, **{"padding": 1, **options})
+
+
+def small_net(*middle):
+    stem = [conv(3), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    return trained(nn.Sequential(*stem, *middle, BasicBlock(32, 32), nn.AdaptiveAvgPool2d(2), nn.Flatten()))
+
+
+def output_and_gradient(model, x):
+    x = x.clone().requires_grad_()
+    y = model(x)
+    return y.detach(), torch.autograd.grad(y.sin().sum(), x)[0]
+
+
+def error(actual, expected):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    return (actual - expected).norm() / expected.norm()
+
+
+def assert_same_function(fast, model, x):
+    (y, gradient), (expected, expected_gradient) = output_and_gradient(fast, x), output_and_gradient(model, x)
+    assert error(y, expected) < 1e-5
+    assert error(gradient, expected_gradient) < 5e-3  # a ReLU or a maximum may flip at rounding level
+    with torch.no_grad():
+        assert error(fast(x), expected) < 1e-5
+
+
+def small_vgg():
+    model = models.VGG(models.vgg.make_layers([32, 32, "M", 64, "M"], batch_norm=True), 5, init_weights=False)
+    model.classifier = nn.Sequential(nn.Dropout(), nn.Linear(64 * 49, 5))
+    return model
+
+
+BACKBONES = {
+    "resnet": lambda: models.ResNet(BasicBlock, [1, 1, 1, 1], 5),
+    "bottleneck": lambda: models.ResNet(Bottleneck, [2, 1, 1, 1], 5, width_per_group=32),
+    "densenet": lambda: models.DenseNet(32, (2, 2), num_classes=5),
+    "efficientnet": lambda: models.EfficientNet([MBConvConfig(4, 3, 2, 16, 24, 2)], 0.2, num_classes=5),
+    "vgg": small_vgg,
+}
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_backbones_keep_their_function_and_start_with_a_convolution(name):
+    model = trained(BACKBONES[name]())
+    fast = accelerate(model)
+    assert type(fast) is nn.Sequential and type(fast[0]) is nn.Conv2d
+    assert name == "densenet" or not any(isinstance(m, nn.BatchNorm2d) for m in fast.modules())
+    for shape in ((3, 3, 61, 45), (1, 3, 9, 12)):
+        assert_same_function(fast, model, torch.randn(shape))
+
+
+@pytest.mark.parametrize("tile", [3, 4, 5])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 2, 9), (3, 7, 7), (2, 14, 5), (7, 90, 83)])
+def test_winograd_matches_conv2d(tile, shape):
+    x, weight, bias = torch.randn(shape[0], 5, *shape[1:]), torch.randn(11, 5, 3, 3), torch.randn(11)
+    assert error(WinogradConv(weight, tile)(x, bias), F.conv2d(x, weight, bias, padding=1)) < 1e-5
+
+
+def test_frozen_convolution_has_exact_first_and_second_derivatives():
+    layer, x = conv(32, 48).requires_grad_(False), torch.randn(4, 32, 13, 16, requires_grad=True)
+    assert best_tile(x, 48) is not None
+
+    def derivatives(f):
+        (first,) = torch.autograd.grad(f(x).pow(3).sum(), x, create_graph=True)
+        return output_and_gradient(f, x.detach())[1], first, torch.autograd.grad(first.square().sum(), x)[0]
+
+    for actual, expected in zip(derivatives(FrozenConv(layer)), derivatives(layer), strict=True):
+        assert error(actual, expected) < 1e-5
+
+
+def test_the_model_and_the_random_state_are_untouched():
+    model = small_net().train()
+    before, random_state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    fast = accelerate(model)
+    assert torch.equal(random_state, torch.get_rng_state())
+    assert not any(m.training for m in fast.modules()) and not any(p.requires_grad for p in fast.parameters())
+    for parameter in fast.parameters():
+        parameter.zero_()
+    assert all(m.training for m in model.modules()) and all(p.requires_grad for p in model.parameters())
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+class DoubledConv(nn.Conv2d):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class Viewing(nn.Module):
+    def forward(self, x):
+        return x.view(len(x), -1).flip(1).view(x.shape) if x.sum() != 0 else x
+
+
+def hooked(module):
+    module.register_forward_hook(lambda _module, _inputs, output: output + 1)
+    return module
+
+
+def patched(module):
+    module.forward = torch.tanh
+    return module
+
+
+def shared():
+    layer = conv()
+    return [layer, nn.BatchNorm2d(32), layer, nn.BatchNorm2d(32), layer]
+
+
+UNUSUAL = {
+    "subclass": lambda: [DoubledConv(32, 32, 3, padding=1), nn.BatchNorm2d(32)],
+    "calls view": lambda: [Viewing()],
+    "hooked convolution": lambda: [hooked(conv()), nn.BatchNorm2d(32)],
+    "hooked norm": lambda: [conv(), hooked(nn.BatchNorm2d(32))],
+    "hooked chain": lambda: [hooked(nn.Sequential(conv(), nn.BatchNorm2d(32)))],
+    "patched": lambda: [patched(conv()), nn.BatchNorm2d(32)],
+    "pruned": lambda: [prune.l1_unstructured(conv(), "weight", 0.5), nn.BatchNorm2d(32)],
+    "weight norm": lambda: [nn.utils.parametrizations.weight_norm(conv()), nn.BatchNorm2d(32)],
+    "shared": shared,
+    "reflected": lambda: [conv(padding_mode="reflect"), nn.BatchNorm2d(32)],
+    "geometry": lambda: [conv(padding="same"), conv(dilation=2), conv(groups=2), conv(padding=(0, 1))],
+    "batch statistics": lambda: [conv(), nn.BatchNorm2d(32, track_running_stats=False)],
+    "no affine map": lambda: [conv(bias=False), nn.BatchNorm2d(32, affine=False)],
+    "in place after pooling": lambda: [nn.LeakyReLU(inplace=True)],
+    "other pooling": lambda: [conv(), nn.ReLU(), nn.MaxPool2d((3, 2), (2, 1), (1, 0), ceil_mode=True)],
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_layers_keep_their_function(name):
+    model = small_net(*UNUSUAL[name]())
+    assert_same_function(accelerate(model), model, torch.randn(3, 3, 31, 26))
+
+
+def test_an_unknown_model_is_only_copied():
+    model = DoubledConv(3, 4, 3)
+    fast = accelerate(model)
+    assert type(fast) is DoubledConv and fast is not model
+
+
+def test_float64_before_or_after():
+    model, x = small_net().double(), torch.randn(2, 3, 32, 32, dtype=torch.float64)
+    for actual, expected in zip(output_and_gradient(accelerate(model), x), output_and_gradient(model, x), strict=True):
+        assert error(actual, expected) < 1e-12
+    fast = accelerate(copy.deepcopy(model).float())
+    fast(x.float())
+    assert_same_function(fast.double(), model, x)
+
+
+def test_gradients_work_after_inference_mode():
+    model, x = small_net(), torch.randn(2, 3, 38, 34)
+    with torch.inference_mode():
+        fast = accelerate(model)
+        assert error(fast(x), model(x)) < 1e-5
+    assert_same_function(fast, model, x)
+    assert_same_function(copy.deepcopy(fast), model, x)
+
+
+def test_empty_batches_and_function_transforms():
+    model, x = small_net(), torch.randn(2, 3, 32, 32)
+    fast = accelerate(model)
+    assert fast(x[:0]).shape == model(x[:0]).shape
+    assert error(torch.func.grad(lambda x: fast(x).sin().sum())(x), output_and_gradient(model, x)[1]) < 5e-3
+
+
+def test_threads_share_one_copy():
+    model = small_net()
+    fast, inputs = accelerate(model), [torch.randn(2, 3, 30 + i % 2, 40) for i in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda x: assert_same_function(fast, model, x), inputs))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda():
+    model = small_net().double().cuda()  # float64 keeps TF32 out of the comparison
+    assert_same_function(accelerate(model), model, torch.randn(2, 3, 32, 32).double().cuda())

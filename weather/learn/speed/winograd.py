@@ -1,0 +1,115 @@
+"""Winograd's F(m x m, 3 x 3), after Lavin and Gray, "Fast algorithms for convolutional neural networks" (2016).
+
+An (m + 2) x (m + 2) tile d of the input and a 3 x 3 kernel g give an m x m tile of the output,
+
+    y = A' [(G g G') * (B' d B)] A,
+
+so for m = 4 a pair of channels takes 36 multiplications in place of 144. In channels-last memory a pixel is a row of
+a table, and both tile transforms are weighted sums of rows. `embedding_bag` computes those in one pass, so padding,
+cutting into tiles and cropping cost no copies.
+"""
+
+import functools
+from math import ceil
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Interpolation points for each tile size m, besides infinity. These round less than the customary 0, ±1, ±2.
+_POINTS = {3: (2 / 3, -2 / 3, 3 / 2, -3 / 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2), 5: (1, -1, 1 / 2, -1 / 2, 2, -2)}
+_MIN_CHANNELS = 32  # with fewer, the transforms cost more than the products save
+_MAX_PIXELS = 256 * 256  # bounds the memory of the row indices
+_WEIGHT_READ = 10  # fetching the weights from memory takes about as long as multiplying this many tiles by them
+_STEP_ELEMENTS = 1 << 20  # transformed values alive at once, so that they stay in cache
+
+
+def best_tile(x: Tensor, out_channels: int) -> int | None:
+    """The fastest tile size for a 3 x 3 convolution of `x`, or None where direct convolution is as fast."""
+    images, channels, height, width = x.shape
+    if min(channels, out_channels) < _MIN_CHANNELS or height * width > _MAX_PIXELS:
+        return None
+    # Larger tiles have dearer transforms, which the extra factor of m stands for.
+    costs = {m: (m + 2) ** 2 * (images * _tiles(height, width, m) + _WEIGHT_READ) * (1 + m / 8) for m in _POINTS}
+    tile = min(costs, key=costs.__getitem__)
+    return tile if costs[tile] < 9 * (images * height * width + _WEIGHT_READ) else None
+
+
+class WinogradConv:
+    """A 3 x 3 convolution with stride 1 and padding 1. It returns channels-last images and records no gradient."""
+
+    def __init__(self, weight: Tensor, tile: int) -> None:
+        self.tile = tile
+        taps = weight.permute(2, 3, 1, 0).reshape(9, -1)  # [9, in * out]
+        self.weight = (_both_axes(_evaluation(tile, 3)) @ taps).view(
+            -1, weight.shape[1], len(weight)
+        )  # [points, in, out]
+
+    def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        images, _, height, width = x.shape
+        points, channels, out_channels = self.weight.shape
+        tiles, widest = _tiles(height, width, self.tile), max(channels, out_channels)
+        # Wide layers take more images a step, since each step reads all the weights.
+        steps = ceil(images / max(_STEP_ELEMENTS // (points * tiles * widest), widest // 2 // tiles, 1))
+        y = x.new_empty(images, height, width, out_channels)
+        for source, target in zip(x.detach().permute(0, 2, 3, 1).chunk(steps), y.chunk(steps), strict=True):
+            to_tiles, to_pixels = _transforms(len(source), height, width, self.tile)
+            transformed = to_tiles(source.reshape(-1, channels)).view(-1, points, channels)  # [tiles, points, in]
+            products = torch.bmm(transformed.transpose(0, 1), self.weight)  # [points, tiles, out]
+            pixels = to_pixels(products.view(-1, out_channels)).view_as(target)
+            torch.add(pixels, 0 if bias is None else bias, out=target)
+        return y.permute(0, 3, 1, 2)
+
+
+def _tiles(height: int, width: int, tile: int) -> int:
+    return ceil(height / tile) * ceil(width / tile)
+
+
+def _evaluation(tile: int, terms: int) -> Tensor:
+    """The matrix that takes a polynomial's coefficients to its values at the points: G, A or the inverse of B."""
+    finite = [[point**power for power in range(terms)] for point in _POINTS[tile]]
+    return torch.tensor([*finite, [0] * (terms - 1) + [1]], dtype=torch.float64, device="cpu")  # [tile + 2, terms]
+
+
+def _both_axes(matrix: Tensor) -> Tensor:
+    """The matrix that applies `matrix` along the rows and the columns of a flattened tile."""
+    return torch.kron(matrix.contiguous(), matrix.contiguous()).float()
+
+
+class _RowSums(NamedTuple):
+    """A sparse matrix in compressed-row form, to multiply a table by."""
+
+    rows: Tensor
+    offsets: Tensor
+    weights: Tensor
+
+    def __call__(self, table: Tensor) -> Tensor:
+        return F.embedding_bag(
+            self.rows, table, self.offsets, mode="sum", per_sample_weights=self.weights, include_last_offset=True
+        )
+
+
+def _row_sums(rows: Tensor, weights: Tensor, images: int, rows_an_image: int) -> _RowSums:
+    """Repeat one image's [sums, terms] for each image, less terms of weight zero or of row -1, the padding."""
+    used = (rows >= 0) & (weights.abs() > 1e-12)
+    starts = torch.arange(images, dtype=torch.int32, device="cpu").view(-1, 1) * rows_an_image
+    offsets = F.pad(used.sum(1).repeat(images).cumsum(0), (1, 0))
+    return _RowSums((starts + rows[used]).flatten(), offsets.int(), weights[used].repeat(images))
+
+
+@functools.lru_cache(maxsize=32)
+def _transforms(images: int, height: int, width: int, tile: int) -> tuple[_RowSums, _RowSums]:
+    """B' d B, from pixels to rows ordered [tiles, points], and A' p A, from rows ordered [points, tiles] to pixels."""
+    tiles, span, points = _tiles(height, width, tile), tile + 2, (tile + 2) ** 2
+    pixels = torch.arange(height * width, dtype=torch.int32, device="cpu")
+    padded = F.pad(pixels.view(height, width), (1, 1 + -width % tile, 1, 1 + -height % tile), value=-1)
+    windows = padded.unfold(0, span, tile).unfold(1, span, tile).reshape(tiles, points)
+    spread = _both_axes(_evaluation(tile, span).inverse()).T.repeat(tiles, 1)  # [tiles * points, points]
+    to_tiles = _row_sums(windows.repeat_interleave(points, 0), spread, images, height * width)
+
+    y, x = pixels // width, pixels % width
+    home = y // tile * ceil(width / tile) + x // tile  # the tile of each pixel
+    products = home.view(-1, 1) + images * tiles * pixels.new_tensor(range(points))  # [pixels, points]
+    collect = _both_axes(_evaluation(tile, tile)).T[y % tile * tile + x % tile]  # [pixels, points]
+    return to_tiles, _row_sums(products, collect, images, tiles)
