@@ -53,7 +53,7 @@ public:
 
 private:
     void transform(const uint8_t* pixels, double (&coefficients)[kFrequencies][kFrequencies]) const {
-        int32_t image[kSide][kSide];
+        int16_t image[kSide][kSide];  // wide enough for the sum of a column
         double vertical[kFrequencies][kSide], transposed[kSide][kFrequencies];
         for (int y = 0; y < kSide; ++y)
             for (int x = 0; x < kSide; ++x) image[y][x] = pixels[y * kSide + x];
