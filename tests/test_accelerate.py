@@ -33,13 +33,13 @@ def trained(model):
     return model.eval()
 
 
-def conv(channels=32, out_channels=32, **options):
+def conv(channels=64, out_channels=64, **options):
     return nn.Conv2d(channels, out_channels, 3, **{"padding": 1, **options})
 
 
 def small_net(*middle):
-    stem = [conv(3), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
-    return trained(nn.Sequential(*stem, *middle, BasicBlock(32, 32), nn.AdaptiveAvgPool2d(2), nn.Flatten()))
+    stem = [conv(3), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    return trained(nn.Sequential(*stem, *middle, BasicBlock(64, 64), nn.AdaptiveAvgPool2d(2), nn.Flatten()))
 
 
 def output_and_gradient(model, x):
@@ -62,7 +62,7 @@ def assert_same_function(fast, model, x):
 
 
 def small_vgg():
-    model = models.VGG(models.vgg.make_layers([32, 32, "M", 64, "M"], batch_norm=True), 5, init_weights=False)
+    model = models.VGG(models.vgg.make_layers([64, 64, "M", 64, "M"], batch_norm=True), 5, init_weights=False)
     model.classifier = nn.Sequential(nn.Dropout(), nn.Linear(64 * 49, 5))
     return model
 
@@ -94,7 +94,7 @@ def test_winograd_matches_conv2d(tile, shape):
 
 
 def test_frozen_convolution_has_exact_first_and_second_derivatives():
-    layer, x = conv(32, 48).requires_grad_(False), torch.randn(4, 32, 13, 16, requires_grad=True)
+    layer, x = conv(64, 48).requires_grad_(False), torch.randn(4, 64, 15, 16, requires_grad=True)
     assert best_tile(x, 48) is not None
 
     def derivatives(f):
@@ -139,24 +139,26 @@ def patched(module):
 
 def shared():
     layer = conv()
-    return [layer, nn.BatchNorm2d(32), layer, nn.BatchNorm2d(32), layer]
+    return [layer, nn.BatchNorm2d(64), layer, nn.BatchNorm2d(64), layer]
 
 
 UNUSUAL = {
-    "subclass": lambda: [DoubledConv(32, 32, 3, padding=1), nn.BatchNorm2d(32)],
+    "subclass": lambda: [DoubledConv(64, 64, 3, padding=1), nn.BatchNorm2d(64)],
     "calls view": lambda: [Viewing()],
-    "hooked convolution": lambda: [hooked(conv()), nn.BatchNorm2d(32)],
-    "hooked norm": lambda: [conv(), hooked(nn.BatchNorm2d(32))],
-    "hooked chain": lambda: [hooked(nn.Sequential(conv(), nn.BatchNorm2d(32)))],
-    "patched": lambda: [patched(conv()), nn.BatchNorm2d(32)],
-    "pruned": lambda: [prune.l1_unstructured(conv(), "weight", 0.5), nn.BatchNorm2d(32)],
-    "weight norm": lambda: [nn.utils.parametrizations.weight_norm(conv()), nn.BatchNorm2d(32)],
+    "hooked convolution": lambda: [hooked(conv()), nn.BatchNorm2d(64)],
+    "hooked norm": lambda: [conv(), hooked(nn.BatchNorm2d(64))],
+    "hooked chain": lambda: [hooked(nn.Sequential(conv(), nn.BatchNorm2d(64)))],
+    "patched": lambda: [patched(conv()), nn.BatchNorm2d(64)],
+    "pruned": lambda: [prune.l1_unstructured(conv(), "weight", 0.5), nn.BatchNorm2d(64)],
+    "weight norm": lambda: [nn.utils.parametrizations.weight_norm(conv()), nn.BatchNorm2d(64)],
     "shared": shared,
-    "reflected": lambda: [conv(padding_mode="reflect"), nn.BatchNorm2d(32)],
+    "reflected": lambda: [conv(padding_mode="reflect"), nn.BatchNorm2d(64)],
     "geometry": lambda: [conv(padding="same"), conv(dilation=2), conv(groups=2), conv(padding=(0, 1))],
-    "batch statistics": lambda: [conv(), nn.BatchNorm2d(32, track_running_stats=False)],
-    "no affine map": lambda: [conv(bias=False), nn.BatchNorm2d(32, affine=False)],
+    "batch statistics": lambda: [conv(), nn.BatchNorm2d(64, track_running_stats=False)],
+    "no affine map": lambda: [conv(bias=False), nn.BatchNorm2d(64, affine=False)],
     "in place after pooling": lambda: [nn.LeakyReLU(inplace=True)],
+    "average": lambda: [nn.Conv2d(64, 64, 1), nn.AvgPool2d(2, ceil_mode=True)],
+    "padded average": lambda: [nn.Conv2d(64, 64, 1), nn.AvgPool2d(3, 1, 1)],
     "other pooling": lambda: [conv(), nn.ReLU(), nn.MaxPool2d((3, 2), (2, 1), (1, 0), ceil_mode=True)],
 }
 
@@ -165,6 +167,14 @@ UNUSUAL = {
 def test_unusual_layers_keep_their_function(name):
     model = small_net(*UNUSUAL[name]())
     assert_same_function(accelerate(model), model, torch.randn(3, 3, 31, 26))
+
+
+def test_a_backbone_with_an_unknown_head_is_still_rewritten():
+    model = trained(BACKBONES["resnet"]())
+    model.fc = Viewing()
+    fast = accelerate(model)
+    assert any(isinstance(m, FrozenConv) for m in fast.modules())
+    assert_same_function(fast, model, torch.randn(2, 3, 64, 64))
 
 
 def test_an_unknown_model_is_only_copied():

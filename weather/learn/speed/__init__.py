@@ -4,6 +4,8 @@ structure.py    which modules are recognised, and how each is rebuilt
 folding.py      batch norm folded into the convolution before it
 convolution.py  the layer that picks a method for each input, and its input gradient
 winograd.py     3 x 3 convolution with a quarter of the multiplications
+pooling.py      max pooling, and its input gradient
+memory.py       large tensors on huge pages
 """
 
 import copy
@@ -22,7 +24,8 @@ def accelerate(model: nn.Module) -> nn.Module:
     Recognised are torchvision's ResNets, DenseNets, EfficientNets and VGGs, and any `nn.Sequential` of those and of
     standard layers. Anything else, or anything with a hook, is copied as it is. A recognised network comes back as a
     plain `nn.Sequential` that starts with its first `nn.Conv2d`, so integrated gradients can run that layer once a
-    path. Layer names change: use the original for Grad-CAM, training and saving.
+    path. Layer names change and weights are cached in other forms: use the original for Grad-CAM, training,
+    randomising and saving.
 
     Results differ from the original's by rounding only. The fast kernels serve float32 on a CPU; elsewhere the gain
     is that of folding batch norms.

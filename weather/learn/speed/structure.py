@@ -17,6 +17,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from weather.learn.speed.convolution import FrozenConv, suits_winograd
 from weather.learn.speed.folding import fold_batch_norms
+from weather.learn.speed.pooling import MaxPool
 
 _CHAINS = {nn.Sequential, ops.Conv2dNormActivation, _Transition}
 _KEEP_THEIR_INPUT = {nn.Conv2d, BasicBlock, Bottleneck, _DenseBlock}  # a ReLU needs its output intact for its gradient
@@ -31,11 +32,12 @@ _RECOGNISED = {
 
 
 def rewrite(model: nn.Module) -> nn.Module:
-    """Rebuild a recognised model, or the recognised stretches of an `nn.Sequential`."""
-    if not (_is_recognised(model) or (type(model) is nn.Sequential and _is_unmodified(model))):
+    """Unroll the model into a chain, and rebuild the stretches of it that are recognised."""
+    chain = _unroll([model])
+    if chain == [model] and not _is_recognised(model):
         return model
     layers: list[nn.Module] = []
-    for recognised, group in itertools.groupby(_unroll([model]), _is_recognised):
+    for recognised, group in itertools.groupby(chain, _is_recognised):
         stretch = list(group)
         layers += _rewrite_stretch(stretch, is_first=not layers) if recognised else stretch
     return nn.Sequential(*layers)
@@ -72,6 +74,8 @@ def _unroll(modules: Iterable[Any]) -> list[nn.Module]:
 
 
 def _rewrite_stretch(layers: list[nn.Module], is_first: bool) -> list[nn.Module]:
+    if not any(type(part) is nn.Conv2d for layer in layers for part in layer.modules()):
+        return layers
     layers = fold_batch_norms(layers)
     stem = [_channels_last(layers.pop(0))] if is_first and type(layers[0]) is nn.Conv2d else []
     return [*stem, *_rewrite_layers(layers), Contiguous()]
@@ -84,10 +88,21 @@ def _rewrite_layers(layers: list[nn.Module]) -> list[nn.Module]:
         if type(layer) is nn.Conv2d:
             rewritten.append(FrozenConv(_channels_last(layer)) if suits_winograd(layer) else _channels_last(layer))
         elif type(layer) is nn.MaxPool2d and type(previous) is nn.ReLU and type(following) in _KEEP_THEIR_INPUT:
-            rewritten[-1:] = [layer, nn.ReLU(inplace=True)]  # the two commute, and pooling first leaves fewer values
+            rewritten[-1:] = [MaxPool(layer), nn.ReLU(inplace=True)]  # they commute, and pooling leaves fewer values
+        elif _commutes_with_average(previous, layer):
+            rewritten.insert(-1, layer)  # DenseNet's transitions then convolve a quarter of the pixels
         else:
             rewritten.append(_rewrite_block(layer))
     return rewritten
+
+
+def _commutes_with_average(conv: nn.Module | None, pool: nn.Module) -> bool:
+    return (
+        type(conv) is nn.Conv2d
+        and type(pool) is nn.AvgPool2d
+        and (conv.kernel_size, conv.stride, conv.padding) == ((1, 1), (1, 1), (0, 0))
+        and (pool.padding, pool.divisor_override) == (0, None)  # either would scale the bias
+    )
 
 
 def _channels_last(conv: Any) -> nn.Module:

@@ -17,23 +17,31 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from weather.learn.speed import memory
+
 # Interpolation points for each tile size m, besides infinity. These round less than the customary 0, ±1, ±2.
-_POINTS = {3: (2 / 3, -2 / 3, 3 / 2, -3 / 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2), 5: (1, -1, 1 / 2, -1 / 2, 2, -2)}
-_MIN_CHANNELS = 32  # with fewer, the transforms cost more than the products save
+_POINTS = {3: (0, 1, -1, 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2), 5: (1, -1, 1 / 2, -1 / 2, 2, -2)}
 _MAX_PIXELS = 256 * 256  # bounds the memory of the row indices
 _WEIGHT_READ = 10  # fetching the weights from memory takes about as long as multiplying this many tiles by them
+_CALL_OVERHEAD = 3e6  # the extra Python calls, in multiply-adds
 _STEP_ELEMENTS = 1 << 20  # transformed values alive at once, so that they stay in cache
 
 
 def best_tile(x: Tensor, out_channels: int) -> int | None:
     """The fastest tile size for a 3 x 3 convolution of `x`, or None where direct convolution is as fast."""
     images, channels, height, width = x.shape
-    if min(channels, out_channels) < _MIN_CHANNELS or height * width > _MAX_PIXELS:
+    if height * width > _MAX_PIXELS:
         return None
-    # Larger tiles have dearer transforms, which the extra factor of m stands for.
-    costs = {m: (m + 2) ** 2 * (images * _tiles(height, width, m) + _WEIGHT_READ) * (1 + m / 8) for m in _POINTS}
-    tile = min(costs, key=costs.__getitem__)
-    return tile if costs[tile] < 9 * (images * height * width + _WEIGHT_READ) else None
+
+    def cost(tile: int) -> float:
+        """In multiply-adds of a direct convolution. The factors are measured."""
+        points, tiles = (tile + 2) ** 2, images * _tiles(height, width, tile)
+        products = 1.15 * points * (tiles + _WEIGHT_READ) * channels * out_channels
+        transforms = 1.5 * points**2 * tiles * (channels + out_channels)
+        return products + transforms + _CALL_OVERHEAD
+
+    best = min(_POINTS, key=cost)
+    return best if cost(best) < 9 * (images * height * width + _WEIGHT_READ) * channels * out_channels else None
 
 
 class WinogradConv:
@@ -42,9 +50,8 @@ class WinogradConv:
     def __init__(self, weight: Tensor, tile: int) -> None:
         self.tile = tile
         taps = weight.permute(2, 3, 1, 0).reshape(9, -1)  # [9, in * out]
-        self.weight = (_both_axes(_evaluation(tile, 3)) @ taps).view(
-            -1, weight.shape[1], len(weight)
-        )  # [points, in, out]
+        self.weight = memory.empty((tile + 2) ** 2, weight.shape[1], len(weight))  # [points, in, out]
+        torch.mm(_both_axes(_evaluation(tile, 3)), taps, out=self.weight.flatten(1))
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         images, _, height, width = x.shape
@@ -52,14 +59,22 @@ class WinogradConv:
         tiles, widest = _tiles(height, width, self.tile), max(channels, out_channels)
         # Wide layers take more images a step, since each step reads all the weights.
         steps = ceil(images / max(_STEP_ELEMENTS // (points * tiles * widest), widest // 2 // tiles, 1))
-        y = x.new_empty(images, height, width, out_channels)
-        for source, target in zip(x.detach().permute(0, 2, 3, 1).chunk(steps), y.chunk(steps), strict=True):
-            to_tiles, to_pixels = _transforms(len(source), height, width, self.tile)
-            transformed = to_tiles(source.reshape(-1, channels)).view(-1, points, channels)  # [tiles, points, in]
-            products = torch.bmm(transformed.transpose(0, 1), self.weight)  # [points, tiles, out]
-            pixels = to_pixels(products.view(-1, out_channels)).view_as(target)
-            torch.add(pixels, 0 if bias is None else bias, out=target)
+        x = x.detach().permute(0, 2, 3, 1)
+        if steps == 1:
+            y = self._convolve(x)
+            return (y if bias is None else y.add_(bias)).permute(0, 3, 1, 2)
+        y = memory.empty(images, height, width, out_channels)
+        for source, target in zip(x.chunk(steps), y.chunk(steps), strict=True):
+            torch.add(self._convolve(source), 0 if bias is None else bias, out=target)
         return y.permute(0, 3, 1, 2)
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        images, height, width, _ = x.shape
+        points, channels, out_channels = self.weight.shape
+        to_tiles, to_pixels = _transforms(images, height, width, self.tile)
+        transformed = to_tiles(x.contiguous().view(-1, channels)).view(-1, points, channels)  # [tiles, points, in]
+        products = torch.bmm(transformed.transpose(0, 1), self.weight)  # [points, tiles, out]
+        return to_pixels(products.view(-1, out_channels)).view(images, height, width, out_channels)
 
 
 def _tiles(height: int, width: int, tile: int) -> int:
