@@ -112,7 +112,7 @@ private:
 
     // If a sample shows one group to be common, moves its members behind the loose items.
     void settle(Span& span) {
-        constexpr int kVotes = 8;
+        static constexpr int kVotes = 8;
         if (span.loose <= kFewLoose) return;
         uint32_t roots[kVotes];
         Sampler sampler(span.count + span.loose);
