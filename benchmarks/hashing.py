@@ -35,7 +35,7 @@ def rows() -> Iterator[Row]:
     # Each row gives faiss the index that is fastest on its data.
     yield grouping_row("hashes", with_near_duplicates(34_420), tables=5, target=10.0)
     yield grouping_row("hashes", with_near_duplicates(1_000_000), tables=3, target=20.0, repeats=1)
-    yield grouping_row("hashes", with_near_duplicates(200), tables=5)
+    yield grouping_row("hashes", with_near_duplicates(200), tables=FLAT)
     yield grouping_row("hashes", with_near_duplicates(34_420, 7), tables=4, radius=7)
     yield grouping_row("hashes", with_near_duplicates(34_420, 10), tables=FLAT, radius=10)
     yield grouping_row("identical hashes", uniform(1).repeat(1_000_000), tables=FLAT, deduplicate=True)
