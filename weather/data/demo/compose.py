@@ -18,7 +18,7 @@ def render(frame: Frame, width: int, height: int) -> tuple[Image.Image, Image.Im
     """Draw a frame: the RGB picture, and a mode-L mask of Cityscapes label ids. Every size shows the same scene."""
     world, size = World(frame), (width, height)
     scenery = Scenery(world)
-    random = np.random.default_rng(Random(f"{frame.place}/{frame.step}").getrandbits(64))
+    random = np.random.default_rng(Random(frame.place).getrandbits(64))
     u = (np.arange(width, dtype=np.float32)[None] + 0.5) * (ASPECT / width)
     v = (np.arange(height, dtype=np.float32)[:, None] + 0.5) / height
     horizon = max(1, round(world.horizon * height))
@@ -106,7 +106,7 @@ def _particles(world: World, random: np.random.Generator, size: Size) -> np.ndar
     canvas = Image.new("L", (2 * size[0], 2 * size[1]))
     draw, (width, height) = ImageDraw.Draw(canvas), canvas.size
     for left, top, nearness in random.random((round(world.particles), 3)).tolist():
-        x, y = left * width, (1.1 * top - 0.1) * height
+        x, y = left * width, (1.1 * top - 0.1 + 0.012 * nearness * world.frame.step) * height
         if world.frame.weather == "Snow":
             radius = 0.002 + 0.008 * nearness**3
             draw.ellipse((x, y, x + 2 * radius * width / ASPECT, y + 2 * radius * height), 220)

@@ -36,7 +36,7 @@ def collection(frames: int, seed: int = 0) -> list[Frame]:
         for number in range(count):
             clip, step = divmod(number, CLIP_LENGTH)
             # One 2_cars clip in seven is seen again from another folder. Its traffic keeps far off, so the two match.
-            revisited = (clip + turn) % 14 in (0, 7)
+            revisited = (clip + turn) % 7 == 0
             shared = revisited and cars == (clip + turn) % 2
             place = f"{seed}/{2 if shared else cars}/{preset}/{clip}"
             path = f"{cars}_cars/{preset}/{number:06d}.png"

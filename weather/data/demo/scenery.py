@@ -23,7 +23,7 @@ class Scenery:
         self.lights: list[tuple[float, ...]] = []  # x, y, z, red, green, blue
         between, kerb = self.random.uniform, world.half_road
 
-        for z, height in ((900, between(20, 170)), (450, between(5, 50))):
+        for z, height in ((900.0, between(20, 170)), (450.0, between(5, 50))):
             a, b = between(0, tau), between(0, tau)
             ridge = [(k * z / 16, height * (1 + 0.6 * sin(k / 4 + a) + 0.2 * sin(k / 1.3 + b))) for k in range(-28, 29)]
             self.upright([(-2 * z, 0), *ridge, (2 * z, 0)], z, (0.25, 0.38, 0.3), TERRAIN)

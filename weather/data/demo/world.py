@@ -69,7 +69,7 @@ class World:
         self.offset = between(0, 200)  # into the noise behind clouds, puddles and grass
         self.asphalt, self.grass = between(0.26, 0.5), mix(rgb("#4c7a34"), rgb("#a09558"), between(0, 1))
 
-        self.lane, self.eye, self.travelled = between(0.6, 2.8), between(1.4, 2.5), 0.07 * frame.step
+        self.lane, self.eye, self.travelled = between(0.6, 2.8), between(1.4, 2.5), 0.05 * frame.step
         self.focal, self.horizon, self.vanish = between(0.85, 1.3), between(0.42, 0.64), between(0.27, 0.73) * ASPECT
         exposure, warmth = between(0.82, 1.22), between(-0.08, 0.08)
         self.gain = exposure * np.array([1 + warmth, between(0.98, 1.02), 1 - warmth], np.float32).reshape(3, 1, 1)
