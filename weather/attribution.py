@@ -4,6 +4,7 @@ Both explain one logit F_c of each input, by default that of the predicted class
 its own precision, and leave its modes, buffers, gradients and hooks, and the global RNG, as they were.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -112,21 +113,25 @@ def _mean_gradient(model: Model, x: Tensor, b: Tensor, c: int, count: int, chunk
     first, rest = _split_affine(model)
     b = b.clone().requires_grad_()
     start = first(b)
-    origin, direction = start.detach().requires_grad_(), (first(x) - start).detach()
-    total = torch.zeros_like(origin, dtype=torch.float64)
+    with torch.no_grad():  # in float64, since a rounding error in the direction would recur at every node
+        ends = copy.deepcopy(first).double()(torch.cat([b, x]).double())
+        direction = torch.empty_like(start).copy_(ends[1:] - ends[:1])
+    total = torch.zeros_like(start, dtype=torch.float64)
     positions, weights = (torch.tensor(values).to(x) for values in gauss_legendre(count))
     for t, w in zip(positions.split(chunk), weights.split(chunk), strict=True):
-        path = torch.addcmul(origin, t.view(-1, *[1] * (origin.ndim - 1)), direction)  # [chunk, ...]
-        total += torch.autograd.grad(rest(path)[:, c], origin, w)[0]  # every node moves with the origin
-    return total if start is b else torch.autograd.grad(start, b, total.to(start.dtype))[0].double()
+        origins = start.detach().expand(len(t), *start.shape[1:]).requires_grad_()  # a node moves with its origin
+        path = torch.addcmul(origins, t.view(-1, *[1] * (start.ndim - 1)), direction)  # [chunk, ...]
+        weighted = torch.autograd.grad(rest(path)[:, c], origins, w)[0]
+        total += sum(weighted[1:], weighted[0])  # several times quicker than sum(dim=0) on channels-last maps
+    return torch.autograd.grad(start, b, total.to(start.dtype))[0].double() if rest is not model else total
 
 
-def _split_affine(model: Model) -> tuple[Model, Model]:
+def _split_affine(model: Model) -> tuple[nn.Module, Model]:
     if type(model) is nn.Sequential and len(model) > 1 and type(model[0]) in (nn.Conv2d, nn.Linear):
         hooked = (m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in (model, model[0]))
         if not any(hooked):
             return model[0], model[1:]
-    return lambda x: x, model
+    return nn.Identity(), model
 
 
 @lru_cache(maxsize=16)

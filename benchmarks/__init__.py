@@ -1,0 +1,1 @@
+"""Each stage beside its best peer: `python -m benchmarks`."""

@@ -1,0 +1,65 @@
+"""Time two ways of doing one job in turns, and check that they agree."""
+
+import gc
+import re
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+HEADER = (
+    "| Work | Peer | Ours, s | Peer, s | Ratio | Target | Peak MB, ours / peer | Same answer |\n" + "|---" * 8 + "|"
+)
+
+
+@dataclass
+class Row:
+    name: str
+    peer_name: str
+    target: float  # the peer's time over ours
+    ours: Callable[[], Any]
+    peer: Callable[[], Any]
+    same: Callable[[Any, Any], bool]
+    repeats: int = 3
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, result
+
+
+def fastest(settings: Iterable[Any], trial: Callable[[Any], Any]) -> Any:
+    """The setting under which a peer does a short trial soonest."""
+    return min(settings, key=lambda setting: min(timed(lambda: trial(setting))[0] for _ in range(2)))
+
+
+def with_peak(work: Callable[[], Any]) -> tuple[float, Any, float]:
+    """Seconds, result, and by how many MB this process's resident memory rose at most. Linux alone reports that."""
+    gc.collect()
+    if not Path("/proc/self/clear_refs").exists():
+        return *timed(work), float("nan")
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _peak_megabytes()
+    return *timed(work), _peak_megabytes() - before
+
+
+def _peak_megabytes() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def measure(row: Row) -> tuple[str, bool]:
+    """The row's line of the table, from each side's best time, and whether the answers agree."""
+    runs = [(with_peak(row.ours), with_peak(row.peer)) for _ in range(row.repeats)]
+    sides = list(zip(*runs, strict=True))
+    ours, peer = (min(seconds for seconds, _, _ in side) for side in sides)
+    peaks = " / ".join(f"{max(peak for _, _, peak in side):.0f}" for side in sides)
+    same = bool(row.same(runs[0][0][1], runs[0][1][1]))
+    target = f"{row.target:g}x" + " (missed)" * (peer / ours < row.target)
+    cells = [row.name, row.peer_name, f"{ours:.3g}", f"{peer:.3g}", f"{peer / ours:.2f}x", target, peaks]
+    return f"| {' | '.join(cells)} | {'yes' if same else 'NO'} |", same

@@ -1,0 +1,46 @@
+"""Classification on a folder that training never saw: sections 3.2, 3.3 and 4.1 of "Beyond Accuracy".
+
+With --data the defaults are the paper's protocol. Without it, a small preset runs on generated scenes.
+"""
+
+from weather import command
+from weather.data.collection import prepare
+from weather.data.sources import list_data
+from weather.data.splits import check_holdout, holdout_split
+from weather.learn.inputs import pick_device
+from weather.learn.section import Section
+from weather.learn.weights import pretrained
+from weather.report.page import write_report
+from weather.runs import default_out, open_run
+from weather.settings import DEMO_STUDY, Study
+
+
+@command.plain_errors()
+def main(argv: list[str] | None = None) -> None:
+    parser = command.script_parser(__doc__)
+    command.add_data(parser)
+    command.add_fits(parser)
+    parser.add_argument("--holdout", metavar="FOLDER", help="the folder, town or run to test on (2_cars)")
+    options = parser.parse_args(argv)
+    study = command.settings_from(Study(models=("resnet18",)) if options.data else DEMO_STUDY, options)
+    device = pick_device(options.device)
+
+    with open_run(options.out or default_out(options.data, study.size), device.type == "cuda") as out:
+        listing = list_data(options.data, out, study)
+        check_holdout(listing, study.holdout)
+        starts = pretrained(study.models, study.weights)
+        data = prepare(listing, out, study.size, skip_bad=options.skip_bad)
+
+        # 3.2: the folder is the test set. Every group that touches it is purged from the rest, which is split 85/15.
+        section = Section(out / "holdout", holdout_split(data, study.holdout), study, starts, device)
+
+        # The networks are trained afresh, since those of the internal split have seen the folder.
+        section.fit_networks()
+        section.fit_baselines()
+
+        section.test()
+        write_report(out, "holdout")
+
+
+if __name__ == "__main__":
+    main()

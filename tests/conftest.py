@@ -1,0 +1,106 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from hypothesis import settings
+from PIL import Image
+
+import run_xai
+from weather.data.collection import prepare
+from weather.data.layouts import read_listing
+from weather.learn import baselines
+from weather.report import drawing
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+needs_real_images = pytest.mark.skipif(not SHARED.is_dir(), reason="the real images are not part of the project")
+
+CLASSES = ("fog", "rain", "snow")
+TINY = ["--size", "32", "--epochs", "1", "--weights", "none"]
+TINY_AUDIT = ["--nodes", "2", "4", "--per-class", "1", "--max-errors", "1"]
+
+
+def scene(seed, tint=0, size=(48, 36)):
+    """A smooth random picture whose hash is its own. `tint` brightens one channel, as a cue to its class."""
+    coarse = np.random.default_rng(seed).integers(0, 160, (6, 6, 3))
+    coarse[..., tint % 3] += 90
+    return Image.fromarray(coarse.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
+
+
+def put(path, image):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+    return path
+
+
+def write_tree(root, classes=CLASSES, each=8, seed=0):
+    for tint, name in enumerate(classes):
+        for i in range(each):
+            put(root / name / f"{i}.png", scene([seed, tint, i], tint))
+    return root
+
+
+def collection(source, out, **options):
+    return prepare(read_listing(source).labelled(), out, 32, **options)
+
+
+def rows(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def results(section):
+    return json.loads((section / "results.json").read_text())
+
+
+def run(main, *arguments):
+    main([str(argument) for argument in arguments])
+
+
+def refusal(capsys, main, *arguments):
+    """The message of a command that must stop on bad input."""
+    with pytest.raises(SystemExit) as stopped:
+        run(main, *arguments)
+    assert stopped.value.code == 2
+    return capsys.readouterr().err
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """For tests of other things: plots are laid out but not rasterised, and each baseline tries one setting."""
+    monkeypatch.setattr(drawing, "png", lambda figure: b"")
+    for name, grid in baselines.GRIDS.items():
+        monkeypatch.setitem(baselines.GRIDS, name, grid[:1])
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return write_tree(tmp_path_factory.mktemp("data") / "photos")
+
+
+@pytest.fixture(scope="session")
+def audited(tmp_path_factory, photos):
+    """A finished run of run_xai.py, for tests to read and not to change."""
+    out = tmp_path_factory.mktemp("audited")
+    run(run_xai.main, "--data", photos, "--out", out, *TINY, *TINY_AUDIT)
+    return out
+
+
+@pytest.fixture(scope="session")
+def checkpoint(audited):
+    return audited / "internal" / "models" / "resnet18-seed42.safetensors"
+
+
+@pytest.fixture(scope="session")
+def state_dict(tmp_path_factory):
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("foreign") / "model.pt"
+    torch.save(torchvision.models.resnet18(num_classes=3).state_dict(), path)
+    return path

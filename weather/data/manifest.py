@@ -1,0 +1,72 @@
+"""CSV files as people save them from a spreadsheet."""
+
+import csv
+import io
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+
+from weather.data.listing import MAX_IMAGES, REASONS, SPLIT_NAMES, Listing, Sample
+from weather.errors import InputError
+from weather.storage import unguard
+
+HEADER_LINES = 50  # how far down the header may stand
+
+
+def read_table(file: Path, required: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
+    """Each row that is not blank, with its line number, under lower-case column names."""
+    try:
+        lines = io.StringIO(file.read_text("utf-8-sig")).readlines()
+    except UnicodeDecodeError:
+        raise InputError(f'{file} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    start, delimiter, header = _find_header(file, lines, required)
+    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = []
+    try:
+        for raw in reader:
+            line, cells = start + 1 + reader.line_num, [unguard(cell.strip()) for cell in raw]
+            if any(cells[len(header) :]):
+                raise InputError(f"{file}, line {line}: more cells than columns. Quote cells that hold {delimiter!r}.")
+            if any(cells) and [cell.lower() for cell in cells] != header:
+                rows.append((line, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))))
+    except csv.Error as error:
+        raise InputError(f"{file}, line {start + 1 + reader.line_num}: {error}") from None
+    if not rows:
+        raise InputError(f"{file} has a header and no rows.")
+    return rows
+
+
+def _find_header(file: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    for start, line in enumerate(lines[:HEADER_LINES]):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            header = [cell.strip().lower() for cell in cells]
+            if set(required) <= set(header):
+                if repeated := [name for name in header if name and header.count(name) > 1]:
+                    raise InputError(f"{file}, line {start + 1}: the column {repeated[0]!r} appears twice.")
+                return start, delimiter, header
+    first = "".join(lines[:1]).strip()[:80]
+    raise InputError(f"{file} needs a header row that names {' and '.join(required)}. It starts with {first!r}.")
+
+
+def read_manifest(file: Path) -> Listing:
+    """`path`, relative to the CSV's folder, and optionally `label`, `folder`, `group` and `split`."""
+    rows = read_table(file, ["path"])
+    if len(rows) > MAX_IMAGES:
+        raise InputError(f"{file} lists more than the limit of {MAX_IMAGES:,} images.")
+    has_split = any(row.get("split") for _, row in rows)
+    samples: dict[str, Sample] = {}
+    for line, row in rows:
+        if not row["path"]:
+            raise InputError(f"{file}, line {line}: the path is empty.")
+        split = row.get("split", "").lower()
+        if has_split and split not in SPLIT_NAMES and split not in REASONS:
+            raise InputError(f"{file}, line {line}: split is {row['split']!r}, not train, val or test.")
+        path = posixpath.normpath(row["path"].replace("\\", "/"))
+        label, folder, group = (" ".join(row.get(name, "").split()) for name in ("label", "folder", "group"))
+        sample = Sample(path, file.parent, label, folder, group, SPLIT_NAMES.get(split, split))
+        if samples.setdefault(path, sample) != sample:
+            raise InputError(f"{file}, line {line}: {path} is listed again with another label, folder, group or split.")
+    listing = Listing(file, "a CSV" if "label" in rows[0][1] else "a CSV with no label column", list(samples.values()))
+    listing.passed_over.update(["repeated rows"] * (len(rows) - len(samples)))
+    return listing

@@ -1,0 +1,54 @@
+"""One network, from its start to a checkpoint in the run folder."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from weather.data.splits import Split
+from weather.learn.checkpoint import Card, save_checkpoint
+from weather.learn.epochs import progress_path
+from weather.learn.inputs import Images, Preprocessing, evaluate, to_probabilities
+from weather.learn.speed import accelerate
+from weather.learn.training import Task, train
+from weather.learn.weights import Start
+from weather.settings import Recipe
+
+
+def fit(
+    path: Path,
+    start: Start,
+    seed: int,
+    recipe: Recipe,
+    split: Split,
+    images: Images,
+    preprocessing: Preprocessing,
+    device: torch.device,
+) -> None:
+    data = split.data
+    model = start.new_model(len(data.classes), recipe.head, seed)
+    task = Task(images, data.labels, split["train"], split["val"], preprocessing)
+    outcome = train(model, task, recipe, seed, device, path.stem, progress_path(path))
+    card = Card(
+        start.arch,
+        data.classes,
+        preprocessing,
+        recipe.head,
+        channel_means=data.channel_means(split["train"]),
+        data_digest=data.digest,
+        test_images=[data.ids[i] for i in split["test"]],
+        training={"start": start.source, "recipe": asdict(recipe), "seed": seed, **outcome},
+    )
+    save_checkpoint(path, model, card)
+    progress_path(path).unlink()
+
+
+def predict(
+    model: nn.Module, preprocessing: Preprocessing, images: Images, indices: np.ndarray, device: torch.device
+) -> np.ndarray:
+    """Class probabilities [len(indices), classes], in FP32 with TF32 off."""
+    fast = accelerate(model.to(device))
+    logits = evaluate(fast, lambda batch: preprocessing(images[batch], device), indices, preprocessing.size, device)
+    return to_probabilities(logits)

@@ -1,0 +1,124 @@
+"""The processes of one job: a single one, or those that torchrun started.
+
+Ranks exchange no tensors. They agree on what is left to do, each writes whole units of work into the shared run
+folder, and they wait for one another.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from weather.errors import PeerFailed
+
+T = TypeVar("T")
+
+PATIENCE = timedelta(days=20)  # a rank may wait for a whole fit of another
+HEARTBEAT_SECONDS = 0.5
+SILENCE = timedelta(minutes=5)  # without a heartbeat for this long, a machine counts as lost
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0)) if world_size() > 1 else 0
+
+
+def local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "MASTER_ADDR" in os.environ else 1
+
+
+def cores() -> int:
+    """This process's share of the machine's cores."""
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, available // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def say(message: str) -> None:
+    if rank() == 0:
+        tqdm.write(message)
+        sys.stdout.flush()
+
+
+def progress(description: str, total: int, unit: str, done: int = 0) -> tqdm:
+    """A bar with a time estimate, shown for work that lasts; in a log it is redrawn rarely."""
+    pause = 0.2 if sys.stderr.isatty() else 15
+    return tqdm(
+        desc=description, total=total, initial=done, unit=unit, disable=rank() > 0 or total < 2, mininterval=pause,
+        maxinterval=60, delay=1, smoothing=0, leave=False,
+    )  # fmt: skip
+
+
+def on_first(work: Callable[[], T]) -> T:
+    """Run `work` on the first rank alone, and give every rank its result."""
+    if world_size() == 1:
+        return work()
+    import torch.distributed as dist
+
+    outcome: list[Any] = [False, None]
+    try:
+        if rank() == 0:
+            outcome = [True, work()]
+    finally:
+        dist.broadcast_object_list(outcome)
+    if not outcome[0]:
+        raise PeerFailed
+    return outcome[1]
+
+
+def deal(units: list[T]) -> list[T]:
+    """This rank's share of the units."""
+    return units[rank() :: world_size()]
+
+
+def gather(value: T) -> list[T]:
+    """Wait for every rank, and collect a value from each."""
+    if world_size() == 1:
+        return [value]
+    import torch.distributed as dist
+
+    values: list[Any] = [None] * world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+@contextmanager
+def joined(on_cuda: bool) -> Iterator[None]:
+    """Join the other ranks, if there are any, and end this process promptly if one of them dies."""
+    if world_size() == 1:
+        yield
+        return
+    import torch
+    import torch.distributed as dist
+
+    if "MKL_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(cores())  # torchrun's OMP_NUM_THREADS would leave each rank one thread
+    dist.init_process_group("nccl" if on_cuda else "gloo", timeout=PATIENCE)
+    heartbeats: Any = dist.new_group(backend="gloo", timeout=SILENCE)
+    finished = threading.Event()
+
+    def beat() -> None:
+        # torchrun stops the ranks of one machine only; those elsewhere would work on until they next had to wait.
+        try:
+            while True:
+                all_finished = torch.tensor(int(finished.wait(HEARTBEAT_SECONDS)))
+                dist.all_reduce(all_finished, dist.ReduceOp.MIN, heartbeats)
+                if all_finished:
+                    return
+        except RuntimeError:
+            print(f"Rank {rank()} stops: another rank has ended. Run the same command to go on.", file=sys.stderr)
+            os._exit(1)
+
+    watcher = threading.Thread(target=beat, daemon=True)
+    watcher.start()
+    yield
+    finished.set()
+    watcher.join()
+    dist.destroy_process_group()

@@ -1,0 +1,1 @@
+adaptation_chapter = adaptation_findings = None

@@ -1,0 +1,97 @@
+"""Every setting, as frozen dataclasses whose defaults are the papers' protocols."""
+
+from dataclasses import dataclass
+
+from weather.errors import InputError
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+# What can be trained here, and the first layer of each that adaptation unfreezes.
+BACKBONES = {
+    "resnet18": "layer4",
+    "resnet50": "layer4",
+    "densenet121": "features.denseblock4",
+    "efficientnet_b0": "features.6",
+    "vgg16_bn": "features.34",
+}
+
+HASH_RADIUS = 4
+SPLIT_SEED = 20261004
+PANEL_SEED = 20261005
+BASELINE_SEED = 42
+
+CELLS = 7
+MASKED_CELLS = (5, 10, 15, 25)
+HEADLINE_CELLS = 10  # the area at which the first paper compares fills
+RANDOM_TRIALS = 10
+RANDOMIZATION_CASES = 21
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Supervised training. The defaults are the first paper's (section 3.3)."""
+
+    epochs: int = 10
+    batch: int = 64
+    optimizer: str = "adamw"
+    learning_rate: float = 3e-4
+    weight_decay: float = 1e-4
+    cosine: bool = True
+    balance_classes: bool = False
+    jitter: float = 0.0
+    head: str = "linear"
+
+
+SOURCE_RECIPE = Recipe(
+    epochs=30, optimizer="sgd", learning_rate=1e-3, cosine=False, balance_classes=True, jitter=0.1, head="mlp"
+)  # the second paper's
+
+
+@dataclass(frozen=True)
+class Study:
+    """What `run_internal.py` and `run_holdout.py` fit, and where the model of `run_xai.py` comes from."""
+
+    models: tuple[str, ...] = ("resnet18", "resnet50")
+    seeds: tuple[int, ...] = (42, 43, 44)
+    epochs: int = 10
+    batch: int = 64
+    size: int = 224
+    resize: str = "square"  # "pad" adds a matched fit that keeps the aspect ratio
+    weights: tuple[str, ...] = ()
+    holdout: str = "2_cars"
+    demo_frames: int = 1400
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(epochs=self.epochs, batch=self.batch)
+
+
+@dataclass(frozen=True)
+class Checks:
+    """The explanation audit (sections 3.4 and 3.5 of the first paper), and the controls that are run on request."""
+
+    per_class: int = 10
+    max_errors: int = 25
+    nodes: tuple[int, ...] = (256, 512, 1024)
+    cascade: bool = False
+    node_change: bool = False
+    roar: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if min(self.per_class, self.max_errors) < 1:
+            raise InputError("per_class and max_errors must be at least 1.")
+        if not self.nodes or self.nodes[0] < 1 or list(self.nodes) != sorted(set(self.nodes)):
+            raise InputError(f"Node counts must be positive and rise, not {' '.join(map(str, self.nodes))}.")
+        if self.node_change and len(self.nodes) < 2:
+            raise InputError("The change between node counts needs two of them or more.")
+
+
+# The demo is the same code under a preset that fits a few minutes on two cores.
+DEMO_STUDY = Study(models=("resnet18",), seeds=(42, 43), epochs=4, batch=32, size=112)
+DEMO_CHECKS = Checks(per_class=1, max_errors=4, nodes=(32, 64, 128))
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    pass
