@@ -15,7 +15,7 @@ from pathlib import Path
 from conftest import ROOT, TINY, TINY_AUDIT, write_tree
 
 RECORDS = ("*/*.csv", "*/results.json", "*/models/*.safetensors")
-UNITS = ("cache/*/*", "*/models/*.safetensors", "*/scores/*", "xai/maps/*", "xai/cases/*", "adda/runs/*")
+UNITS = ("cache/*/*", "*/models/*.safetensors", "*/scores/*", "xai/maps/*", "xai/cases/*", "adda/teachers/*")
 
 
 def arguments(script, root):

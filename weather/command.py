@@ -50,6 +50,12 @@ def whole(low: int, high: int) -> Callable[[str], int]:
     return parse
 
 
+def positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+    return float(text)
+
+
 def settings_from(preset: T, options: argparse.Namespace) -> T:
     """The preset, with every option that was given in place of the field of that name."""
     given = {field.name: getattr(options, field.name, None) for field in fields(preset)}  # type: ignore[arg-type]

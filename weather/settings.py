@@ -87,11 +87,50 @@ class Checks:
             raise InputError("The change between node counts needs two of them or more.")
 
 
-# The demo is the same code under a preset that fits a few minutes on two cores.
-DEMO_STUDY = Study(models=("resnet18",), seeds=(42, 43), epochs=4, batch=32, size=112)
-DEMO_CHECKS = Checks(per_class=1, max_errors=4, nodes=(32, 64, 128))
+@dataclass(frozen=True)
+class Switches:
+    """What an adversarial method adds to plain ADDA."""
+
+    conditioning: bool = False
+    entropy: bool = False
+    consistency: bool = False
+
+
+ADVERSARIAL = {
+    "adda": Switches(),
+    "adda+conditioning": Switches(conditioning=True),
+    "adda+entropy": Switches(entropy=True),
+    "adda+consistency": Switches(consistency=True),
+    "wa-adda": Switches(conditioning=True, entropy=True, consistency=True),
+}
+AUTO_CANDIDATES = ("source-only", "adabn", "self-training")
+ADAPTATION_METHODS = ("source-only", *ADVERSARIAL, "adabn", "self-training", "auto")
 
 
 @dataclass(frozen=True)
 class Adaptation:
-    pass
+    """The second paper, except that no target label is used unless `select` is "oracle"."""
+
+    backbones: tuple[str, ...] = ("resnet50", "efficientnet_b0", "vgg16_bn", "densenet121")
+    methods: tuple[str, ...] = ("source-only", "adda", "wa-adda", "auto")
+    seeds: tuple[int, ...] = (42, 43, 44)
+    classes: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()
+    size: int = 224
+    epochs: int = SOURCE_RECIPE.epochs
+    adapt_epochs: int = 30
+    batch: int = 64
+    select: str = "label-free"
+    adapt_rate: float = 5e-5
+    adversarial_weight: float = 0.2
+    entropy_weight: float = 0.1
+    consistency_weight: float = 0.1
+    confidence: float = 0.8
+    condition_on: str = "probabilities"
+    demo_frames: int = 400  # in each domain
+
+
+# The demo is the same code under a preset that fits a few minutes on two cores.
+DEMO_STUDY = Study(models=("resnet18",), seeds=(42, 43), epochs=4, batch=32, size=112)
+DEMO_CHECKS = Checks(per_class=1, max_errors=4, nodes=(32, 64, 128))
+DEMO_ADAPTATION = Adaptation(backbones=("resnet18",), size=96, epochs=4, adapt_epochs=3, batch=32)

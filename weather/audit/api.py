@@ -13,8 +13,8 @@ from weather.audit.panel import choose_pool
 from weather.audit.results import write_audit
 from weather.audit.subject import Subject, Transform
 from weather.data.collection import prepare
-from weather.data.layouts import read_listing
 from weather.data.regions import find_regions
+from weather.data.sources import list_labelled
 from weather.errors import InputError
 from weather.learn.inputs import Preprocessing, pick_device
 from weather.learn.models import build, recognise
@@ -55,7 +55,7 @@ def audit_model(
     """
     checks = Checks(per_class, max_errors, tuple(nodes), cascade, node_change)
     names = {role: _name(model, part, role) for role, part in {"layer": layer, "classifier": classifier}.items()}
-    listing = read_listing(Path(data)).labelled()
+    listing = list_labelled(Path(data))
     masks = find_regions(listing, Path(regions) if regions else None, region_ids)
     chosen, arch = pick_device(device), recognise(model)
 

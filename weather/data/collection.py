@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from weather import ranks
 from weather.data.cache import Pixels, decode
 from weather.data.groups import join_groups
 from weather.data.hashing import components
@@ -103,8 +102,7 @@ class Collection:
 
 
 def prepare(listing: Listing, out: Path, size: int, resize: str = "square", skip_bad: bool = False) -> Collection:
-    """Say what was understood, then decode. Unreadable files stop the run, all listed, unless `skip_bad`."""
-    ranks.say(listing.describe())
+    """Decode the images. Unreadable files stop the run, all listed, unless `skip_bad`."""
     samples = sorted(listing.samples, key=lambda sample: sample.path)
     decoded = decode([sample.file for sample in samples], out, size, resize)
     unreadable = {samples[i]: cause for i, cause in sorted(decoded.failures.items())}

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from weather import ranks
 from weather.data import demo
 from weather.data.cache import CHUNK, threads
 from weather.data.layouts import read_listing
@@ -20,7 +21,14 @@ def list_data(source: Path | None, out: Path, study: Study) -> Listing:
     """The labelled images of `source`; without one, those of the demo."""
     if source is None:
         source = write_demo(out / "demo", demo.collection(study.demo_frames), study.size)
-    return read_listing(source).labelled()
+    return list_labelled(source)
+
+
+def list_labelled(source: Path) -> Listing:
+    """Says what was understood, before the long work."""
+    listing = read_listing(source).labelled()
+    ranks.say(listing.describe())
+    return listing
 
 
 def write_demo(root: Path, frames: Sequence[demo.Frame], height: int) -> Path:

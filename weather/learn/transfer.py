@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from weather.data.collection import prepare
-from weather.data.layouts import read_listing
 from weather.data.manifest import read_table
+from weather.data.sources import list_labelled
 from weather.errors import InputError
 from weather.learn.checkpoint import Card
 from weather.learn.fits import predict
@@ -40,7 +40,7 @@ def transfer(
     model: torch.nn.Module, card: Card, source: Path, label_map: Path, out: Path, device: torch.device, skip_bad: bool
 ) -> None:
     """Probabilities are summed through the map before the argmax. Choosing an unmapped class is an error."""
-    listing = read_listing(source).labelled()
+    listing = list_labelled(source)
     label_of = read_label_map(label_map, card.classes, sorted({sample.label for sample in listing.samples}))
     data = prepare(listing, out, card.preprocessing.size, card.preprocessing.resize, skip_bad)
     digests = {"data": data.digest, "weights": state_digest(model.state_dict())}
