@@ -20,7 +20,7 @@ from weather.runs import default_out, open_run
 from weather.settings import ADAPTATION_METHODS, DEMO_ADAPTATION, Adaptation
 
 
-@command.plain_errors()
+@command.as_command()
 def main(argv: list[str] | None = None) -> None:
     options = parse_options(argv)
     sources, targets = options.source, options.target

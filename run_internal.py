@@ -15,7 +15,7 @@ from weather.runs import default_out, open_run
 from weather.settings import DEMO_STUDY, Study
 
 
-@command.plain_errors()
+@command.as_command()
 def main(argv: list[str] | None = None) -> None:
     parser = command.script_parser(__doc__)
     command.add_data(parser)

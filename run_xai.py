@@ -30,7 +30,7 @@ from weather.settings import DEMO_CHECKS, DEMO_STUDY, Checks, Study
 ARCH, SEED = "resnet18", 42  # the paper's designated model
 
 
-@command.plain_errors()
+@command.as_command()
 def main(argv: list[str] | None = None) -> None:
     options = parse_options(argv)
     checks = command.settings_from(Checks() if options.data else DEMO_CHECKS, options)

@@ -51,8 +51,8 @@ def test_the_papers_panel_has_228_cases_and_one_randomised_of_each_class():
 
 def test_a_weak_model_with_few_classes_gets_a_capped_panel_that_says_so():
     panel = select_panel(cases({"a": 30, "b": 30, "c": 2}, errors=90), Checks())
-    assert (len(panel.cases), len(panel.randomized)) == (22 + 25, 21)
-    assert "c (2)" in panel.cuts[0] and "25 of 90" in panel.cuts[1]
+    assert (len(panel.cases), len(panel.randomized)) == (22 + 20, 21)
+    assert "c (2)" in panel.cuts[0] and "20 of 90" in panel.cuts[1]
 
 
 def test_classes_match_by_alias_and_a_typo_is_refused():

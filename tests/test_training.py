@@ -15,6 +15,7 @@ from weather.learn import training
 from weather.learn.checkpoint import load_checkpoint
 from weather.learn.inputs import Preprocessing, batches, jitter
 from weather.learn.models import build, find_layers, recognise
+from weather.learn.speed.training import fast_training
 from weather.learn.training import Task, class_weights, train
 from weather.learn.weights import pretrained, state_digest
 from weather.settings import SOURCE_RECIPE, Recipe
@@ -59,6 +60,23 @@ def test_the_recipe_is_adamw_under_torchs_cosine_schedule(monkeypatch):
         optimizer.step()
         schedule.step()
     torch.testing.assert_close(ours[1].weight, plain[1].weight, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("shape", "out"), [((70, 64, 17, 12), 96), ((64, 256, 4, 4), 128), ((9, 128, 9, 10), 128)])
+def test_fast_training_has_the_gradients_of_torchs_convolution(shape, out):
+    torch.manual_seed(0)
+    model, x = (
+        nn.Sequential(nn.Conv2d(shape[1], out, 3, padding=1), nn.SiLU(True)),
+        torch.randn(shape, requires_grad=True),
+    )
+
+    def gradients():
+        return torch.autograd.grad(model(x).square().sum(), [x, *model.parameters()])
+
+    with fast_training(model):
+        found = gradients()
+    assert "forward" not in vars(model[0])
+    assert all(0 < (ours - exact).norm() < 2e-5 * exact.norm() for ours, exact in zip(found, gradients(), strict=True))
 
 
 def test_the_earliest_best_epoch_is_kept(monkeypatch):

@@ -141,7 +141,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-@command.plain_errors()
+@command.as_command()
 def main(argv: list[str] | None = None) -> None:
     options = build_parser().parse_args(argv)
     options.run(options)

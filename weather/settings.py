@@ -72,7 +72,7 @@ class Checks:
     """The explanation audit (sections 3.4 and 3.5 of the first paper), and the controls that are run on request."""
 
     per_class: int = 10
-    max_errors: int = 25
+    max_errors: int = 20
     nodes: tuple[int, ...] = (256, 512, 1024)
     cascade: bool = False
     node_change: bool = False
@@ -131,6 +131,6 @@ class Adaptation:
 
 
 # The demo is the same code under a preset that fits a few minutes on two cores.
-DEMO_STUDY = Study(models=("resnet18",), seeds=(42, 43), epochs=4, batch=32, size=112)
+DEMO_STUDY = Study(models=("resnet18",), seeds=(42, 43), epochs=3, batch=32, size=96)
 DEMO_CHECKS = Checks(per_class=1, max_errors=4, nodes=(32, 64, 128))
-DEMO_ADAPTATION = Adaptation(backbones=("resnet18",), size=96, epochs=4, adapt_epochs=3, batch=32)
+DEMO_ADAPTATION = Adaptation(backbones=("resnet18",), seeds=(42, 43), size=96, epochs=4, adapt_epochs=3, batch=32)

@@ -1,6 +1,7 @@
 """Which images a data set holds and what is known about each, before any is decoded."""
 
 import os
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,10 +52,12 @@ class Listing:
                 f"No image in {self.source} has a class: the layout is {self.layout}. "
                 "Put the images in one folder a class, or give a CSV with path and label columns."
             )
-        spellings: dict[str, str] = {}
-        for label in sorted({sample.label for sample in kept}):
-            if (other := spellings.setdefault(label.casefold(), label)) != label:
-                raise InputError(f"{self.source} has the classes {other!r} and {label!r}. Spell a class one way.")
+        for kind in ("label", "folder", "group"):
+            spellings: dict[str, str] = {}
+            for name in sorted({getattr(sample, kind) for sample in kept}):
+                key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+                if (other := spellings.setdefault(key, name)) != name:
+                    raise InputError(f"{self.source} has the {kind}s {other!r} and {name!r}. Spell each one way.")
         unlabelled = Counter({"images with no class": len(self.samples) - len(kept)})
         return Listing(self.source, self.layout, kept, self.passed_over + unlabelled)
 

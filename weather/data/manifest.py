@@ -67,6 +67,9 @@ def read_manifest(file: Path) -> Listing:
         sample = Sample(path, file.parent, label, folder, group, SPLIT_NAMES.get(split, split))
         if samples.setdefault(path, sample) != sample:
             raise InputError(f"{file}, line {line}: {path} is listed again with another label, folder, group or split.")
-    listing = Listing(file, "a CSV" if "label" in rows[0][1] else "a CSV with no label column", list(samples.values()))
+    layout = (
+        "a CSV" if any(sample.label for sample in samples.values()) else "a CSV with no label column, or an empty one"
+    )
+    listing = Listing(file, layout, list(samples.values()))
     listing.passed_over.update(["repeated rows"] * (len(rows) - len(samples)))
     return listing

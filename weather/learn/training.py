@@ -17,6 +17,7 @@ from weather.errors import InputError
 from weather.learn.epochs import resumable_epochs
 from weather.learn.inputs import Images, Preprocessing, batches, evaluate, flip, jitter, to_rgb
 from weather.learn.metrics import macro_f1
+from weather.learn.speed.training import fast_training
 from weather.settings import Recipe
 from weather.storage import Row
 
@@ -66,7 +67,7 @@ def train(
         with ranks.progress(f"{name}, epoch {epoch} of {recipe.epochs}", len(task.train), "image") as bar:
             for batch in batches(task.train[torch.randperm(len(task.train)).numpy()], recipe.batch):
                 x = task.preprocessing.normalise(jitter(flip(to_rgb(task.images[batch], device)), recipe.jitter))
-                with mixed:
+                with mixed, fast_training(model):
                     loss = F.cross_entropy(model(x), torch.from_numpy(task.labels[batch]).to(device), weights)
                 optimizer.zero_grad()
                 scaler.scale(loss).backward()

@@ -22,7 +22,7 @@ REPRESENTATIONS = {
 PAPER_REPRESENTATIONS = ("map", "signed", "absolute", "positive-grid")
 PANEL_POPULATION = (
     f"{INTERVALS} Correct predictions and errors are resampled apart, so that they describe this one model on panels "
-    "drawn like this one, which hold more errors than the data does."
+    "drawn like this one, whose share of errors is not the data's."
 )
 
 

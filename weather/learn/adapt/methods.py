@@ -13,6 +13,7 @@ from weather.learn.adapt.problem import Problem
 from weather.learn.adapt.stages import split_stages
 from weather.learn.adapt.teacher import balanced
 from weather.learn.speed import accelerate
+from weather.learn.speed.training import fast_training
 from weather.learn.training import class_weights
 from weather.settings import ADVERSARIAL, Adaptation, Switches
 
@@ -59,8 +60,9 @@ class Adversarial(Method):
         }
 
     def train_epoch(self) -> None:
-        for batch in self.problem.shuffled(self.settings.batch):
-            self._step(batch)
+        with fast_training(self.stages.tail):
+            for batch in self.problem.shuffled(self.settings.batch):
+                self._step(batch)
 
     def _step(self, batch: np.ndarray) -> None:
         problem, settings, (_, tail, head) = self.problem, self.settings, self.stages

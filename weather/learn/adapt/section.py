@@ -48,7 +48,7 @@ class AdaptationSection:
         weights = {f"{start.arch} weights": start.digest for start in starts}
         claim(folder / "conditions.json", domains.facts() | self.conditions | weights)
         ranks.on_first(lambda: domains.split.write(folder / "split.csv"))
-        self._problem = lru_cache(1)(self._load_problem)
+        self.problem = lru_cache(1)(self._load_problem)
 
     def model_path(self, arch: str, method: str, seed: int) -> Path:
         marked = "-oracle" if self.settings.select == "oracle" and method != "source-only" else ""
@@ -74,7 +74,7 @@ class AdaptationSection:
 
     def build_teachers(self) -> None:
         complete(
-            {self._descriptions_path(arch): partial(self._describe, arch) for arch in self.starts},
+            {self.descriptions_path(arch): partial(self._describe, arch) for arch in self.starts},
             "Describing",
             "backbone",
         )
@@ -108,7 +108,7 @@ class AdaptationSection:
             on_target, target, np.arange(len(target))
         )
 
-    def _descriptions_path(self, arch: str) -> Path:
+    def descriptions_path(self, arch: str) -> Path:
         return self.folder / "teachers" / f"{arch}.npz"
 
     def _describe(self, arch: str, path: Path) -> None:
@@ -121,7 +121,7 @@ class AdaptationSection:
         stages = split_stages(load_checkpoint(self.model_path(arch, "source-only", seed))[0].to(self.device), arch)
         encoder = accelerate(stages.encoder)
         source, target = self._on_both(encoder, encoder)
-        described = {name: torch.from_numpy(rows) for name, rows in read_arrays(self._descriptions_path(arch)).items()}
+        described = {name: torch.from_numpy(rows) for name, rows in read_arrays(self.descriptions_path(arch)).items()}
         logits, early = stages.head.cpu()(target).detach(), described["source"].shape[1] - source.shape[1]
         teacher = teach(described["source"], self._source_labels(), described["target"], early, logits)
         write_arrays(path, {"source": source, "target": target, "unadapted": logits.argmax(dim=1), **teacher._asdict()})
@@ -142,7 +142,7 @@ class AdaptationSection:
     def _adapt(self, arch: str, method: str, seed: int, path: Path) -> None:
         is_oracle = self.settings.select == "oracle"
         labels = self.domains.target.labels_in(self.domains.source.classes) if is_oracle else None
-        found = adapt(method, self._problem(arch, seed), self.settings, seed, labels, progress_path(path))
+        found = adapt(method, self.problem(arch, seed), self.settings, seed, labels, progress_path(path))
         card, epoch = read_card(self.model_path(arch, "source-only", seed)), best(found.history)
         about = {"method": method, "select": self.settings.select, "epoch": epoch, "history": found.history}
         write_arrays(self.epochs_path(path), {"predictions": found.predictions})

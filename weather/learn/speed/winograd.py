@@ -55,10 +55,7 @@ class WinogradConv:
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         images, _, height, width = x.shape
-        points, channels, out_channels = self.weight.shape
-        tiles, widest = _tiles(height, width, self.tile), max(channels, out_channels)
-        # Wide layers take more images a step, since each step reads all the weights.
-        steps = ceil(images / max(_STEP_ELEMENTS // (points * tiles * widest), widest // 2 // tiles, 1))
+        steps, out_channels = self._steps(x), self.weight.shape[2]
         x = x.detach().permute(0, 2, 3, 1)
         if steps == 1:
             y = self._convolve(x)
@@ -67,6 +64,26 @@ class WinogradConv:
         for source, target in zip(x.chunk(steps), y.chunk(steps), strict=True):
             torch.add(self._convolve(source), 0 if bias is None else bias, out=target)
         return y.permute(0, 3, 1, 2)
+
+    def gradients(self, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradients of the input and of the 3 x 3 weights, given the output's: each step above, transposed."""
+        points, channels, out_channels = self.weight.shape
+        steps, x, grad = self._steps(x), x.detach().permute(0, 2, 3, 1), grad.permute(0, 2, 3, 1)
+        of_x, of_weight = memory.empty(*x.shape), memory.empty(*self.weight.shape)
+        for step, (source, above, target) in enumerate(zip(*(t.chunk(steps) for t in (x, grad, of_x)), strict=True)):
+            geometry = (*source.shape[:3], self.tile)
+            (to_tiles, _), (from_tiles, from_pixels) = _transforms(*geometry), _transposed_transforms(*geometry)
+            transformed = to_tiles(source.contiguous().view(-1, channels)).view(-1, points, channels)
+            of_products = from_pixels(above.contiguous().view(-1, out_channels)).view(points, -1, out_channels)
+            of_weight.baddbmm_(transformed.permute(1, 2, 0), of_products, beta=min(step, 1))
+            target.copy_(from_tiles(torch.bmm(of_products, self.weight.mT).view(-1, channels)).view_as(target))
+        taps = _both_axes(_evaluation(self.tile, 3)).T @ of_weight.flatten(1)  # [9, in * out]
+        return of_x.permute(0, 3, 1, 2), taps.view(3, 3, channels, out_channels).permute(3, 2, 0, 1)
+
+    def _steps(self, x: Tensor) -> int:
+        """Wide layers take more images a step, since each step reads all the weights."""
+        tiles, points, widest = _tiles(x.shape[2], x.shape[3], self.tile), len(self.weight), max(self.weight.shape[1:])
+        return ceil(len(x) / max(_STEP_ELEMENTS // (points * tiles * widest), widest // 2 // tiles, 1))
 
     def _convolve(self, x: Tensor) -> Tensor:
         images, height, width, _ = x.shape
@@ -104,6 +121,12 @@ class _RowSums(NamedTuple):
             self.rows, table, self.offsets, mode="sum", per_sample_weights=self.weights, include_last_offset=True
         )
 
+    def transposed(self, table_rows: int, places: Tensor | None = None) -> "_RowSums":
+        """The transposed matrix. It finds the i-th sum in row `places[i]` of its own table."""
+        sums, order = torch.repeat_interleave(self.offsets.diff()), self.rows.argsort(stable=True)
+        offsets = F.pad(self.rows.bincount(minlength=table_rows).cumsum(0), (1, 0))
+        return _RowSums((sums if places is None else places[sums])[order].int(), offsets.int(), self.weights[order])
+
 
 def _row_sums(rows: Tensor, weights: Tensor, images: int, rows_an_image: int) -> _RowSums:
     """Repeat one image's [sums, terms] for each image, less terms of weight zero or of row -1, the padding."""
@@ -128,3 +151,11 @@ def _transforms(images: int, height: int, width: int, tile: int) -> tuple[_RowSu
     products = home.view(-1, 1) + images * tiles * pixels.new_tensor(range(points))  # [pixels, points]
     collect = _both_axes(_evaluation(tile, tile)).T[y % tile * tile + x % tile]  # [pixels, points]
     return to_tiles, _row_sums(products, collect, images, tiles)
+
+
+@functools.lru_cache(maxsize=32)
+def _transposed_transforms(images: int, height: int, width: int, tile: int) -> tuple[_RowSums, _RowSums]:
+    """The transposes of `_transforms`: from rows ordered [points, tiles] to pixels, and from pixels to such rows."""
+    to_tiles, to_pixels = _transforms(images, height, width, tile)
+    places = torch.arange(len(to_tiles.offsets) - 1, device="cpu").view((tile + 2) ** 2, -1).T.flatten()
+    return to_tiles.transposed(images * height * width, places), to_pixels.transposed(len(places))

@@ -1,0 +1,76 @@
+"""Self-training, less source-only, on skewed parts of a labelled target. Give it the options of a finished run_adda.py.
+
+Each part is adapted on and scored alone, with the run's own source models and saved features.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from run_adda import parse_options
+from weather.command import settings_from
+from weather.data.domains import list_domains, prepare_domains
+from weather.learn.adapt.loop import adapt, best, macro_accuracy
+from weather.learn.adapt.section import AdaptationSection
+from weather.learn.adapt.stages import split_stages
+from weather.learn.adapt.teacher import teach
+from weather.learn.weights import SECOND_PAPER, pretrained
+from weather.runs import open_run
+from weather.settings import Adaptation
+from weather.storage import read_arrays
+
+
+def parts(labels: np.ndarray, classes: list[str], seed: int) -> Iterator[tuple[str, np.ndarray]]:
+    rng = np.random.default_rng(seed)
+    members = [np.flatnonzero(labels == label) for label in range(len(classes))]
+    for label, name in enumerate(classes):
+        few = round(len(members[label]) / 4 / (len(classes) - 1))
+        yield (
+            f"80% {name}",
+            np.concatenate([m if i == label else rng.permutation(m)[:few] for i, m in enumerate(members)]),
+        )
+    for label, name in enumerate(classes):
+        yield f"no {name}", np.flatnonzero((labels >= 0) & (labels != label))
+
+
+def gains(section: AdaptationSection, arch: str, seed: int) -> Iterator[tuple[str, float]]:
+    whole, classes = section.problem(arch, seed), section.domains.source.classes
+    described = {name: torch.from_numpy(rows) for name, rows in read_arrays(section.descriptions_path(arch)).items()}
+    labels, early = (
+        section.domains.target.labels_in(classes),
+        described["source"].shape[1] - whole.source_features.shape[1],
+    )
+    for name, part in parts(labels, classes, seed):
+        features = whole.target_features[part]
+        logits = split_stages(whole.model, arch).head(features).detach()
+        teacher = teach(described["source"], whole.source_labels, described["target"][part], early, logits)
+        found = adapt(
+            "self-training",
+            replace(whole, target_features=features, pseudo_labels=teacher.labels),
+            section.settings,
+            seed,
+        )
+        before, after = (macro_accuracy(labels[part], found.predictions[epoch]) for epoch in (0, best(found.history)))
+        yield name, 100 * (after - before)
+
+
+def main() -> None:
+    options = parse_options(None)
+    settings = settings_from(Adaptation(), options)
+    with open_run(options.out) as out:
+        domains = prepare_domains(
+            list_domains(options.source, options.target, [], settings.classes), out, settings.size, False
+        )
+        starts = pretrained(settings.backbones, settings.weights, SECOND_PAPER)
+        section = AdaptationSection(out / "adda", domains, settings, starts, torch.device("cpu"))
+        for arch in settings.backbones:
+            by_seed = [dict(gains(section, arch, seed)) for seed in settings.seeds]
+            for name in by_seed[0]:
+                values = [found[name] for found in by_seed]
+                print(f"{arch}, {name}: {np.mean(values):+.1f} points of macro accuracy; worst seed {min(values):+.1f}")
+
+
+if __name__ == "__main__":
+    main()

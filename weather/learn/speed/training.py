@@ -1,0 +1,47 @@
+"""Winograd convolution for weights that are being trained, and so are transformed at every step."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from weather.learn.speed.convolution import is_plain_cpu_batch, suits_winograd
+from weather.learn.speed.winograd import WinogradConv, best_tile
+
+_MIN_PIXELS = 800  # in a batch; fewer do not pay for transforming the weights and their gradient
+
+
+@contextmanager
+def fast_training(model: nn.Module) -> Iterator[None]:
+    """Within the block, the model's 3 x 3 convolutions use Winograd's method on a CPU, wherever that is quicker."""
+    layers = [layer for layer in model.modules() if suits_winograd(layer)]
+    for layer in layers:
+        layer.forward = partial(_forward, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
+
+
+def _forward(layer: Any, x: Tensor) -> Tensor:
+    pays = is_plain_cpu_batch(x) and x[:, 0].numel() >= _MIN_PIXELS
+    tile = best_tile(x, layer.out_channels) if pays else None
+    return nn.Conv2d.forward(layer, x) if tile is None else _Convolve.apply(x, layer.weight, layer.bias, tile)
+
+
+class _Convolve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, tile: int) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.kernel, ctx.has_bias = WinogradConv(weight, tile), bias is not None
+        return ctx.kernel(x, bias).detach()  # autograd forbids in-place changes to an output that is a view
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
+        gradients = ctx.kernel.gradients(*ctx.saved_tensors, grad)
+        del ctx.kernel  # or it would live as long as the loss does
+        return *gradients, grad.sum(dim=(0, 2, 3)) if ctx.has_bias else None, None
