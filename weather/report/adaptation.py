@@ -153,7 +153,7 @@ def _collapsed(run: Row) -> list[Row]:
 def _embeddings(record: Row, pictures: Arrays) -> Plot:
     backbones = distinct(record["models"], "backbone")
     methods = [name for name in ADAPTATION_METHODS if any(f"{arch}/{name}/points" in pictures for arch in backbones)]
-    shape = {"subplot_kw": {"xticks": [], "yticks": []}}
+    shape: Row = {"subplot_kw": {"xticks": [], "yticks": []}}
     figure, axes = grid(len(backbones), len(methods), max(6, 2.7 * len(methods)), 0.4 + 2.7 * len(backbones), **shape)
     count = len(pictures["source"])
     for model in record["models"]:

@@ -49,7 +49,7 @@ def adapt(
     weights = torch.ones(len(problem.everyone))
     if oracle_labels is not None:
         known = oracle_labels[oracle_labels >= 0]
-        weights[oracle_labels >= 0] = class_weights(known)[known]
+        weights[torch.from_numpy(oracle_labels >= 0)] = class_weights(known)[known]
     torch.manual_seed(seed)
     method = new_method(name, problem, settings, weights)
     kept: dict[str, Any] = {"history": [], "predictions": [], "best": problem.model.state_dict()}

@@ -42,6 +42,6 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
-        gradients = ctx.kernel.gradients(*ctx.saved_tensors, grad)
+        of_x, of_weight = ctx.kernel.gradients(*ctx.saved_tensors, grad)
         del ctx.kernel  # or it would live as long as the loss does
-        return *gradients, grad.sum(dim=(0, 2, 3)) if ctx.has_bias else None, None
+        return of_x, of_weight, grad.sum(dim=(0, 2, 3)) if ctx.has_bias else None, None
