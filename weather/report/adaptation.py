@@ -78,10 +78,12 @@ def _accuracy(record: Row, name: str) -> Table:
     return Table(
         f"accuracy-{name}",
         f"{title}, in percent",
-        f"{where} Mean ± sample SD over seeds. Macro accuracy is the mean over the classes that have a score.",
-        ["Backbone", "Method", "Macro", "Overall", *record["classes"]],
+        f"{where} Mean ± sample SD over seeds. Macro accuracy is the mean over the classes that have a score. "
+        "Epochs are those selected for each seed; at 0 the unadapted model was kept.",
+        ["Backbone", "Method", "Epochs", "Macro", "Overall", *record["classes"]],
         [
-            [row["backbone"], _name(row), *(spread(row[name][key], 1, 100) for key in ("macro", "overall"))]
+            [row["backbone"], _name(row), ", ".join(map(str, row["epochs"]))]
+            + [spread(row[name][key], 1, 100) for key in ("macro", "overall")]
             + [number(value, 1, 100) for value in row[name]["by_class"]]
             for row in record["models"]
         ],

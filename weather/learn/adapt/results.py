@@ -91,6 +91,7 @@ def _run_row(model: Fitted, truth: Arrays) -> Row:
 def _over_seeds(runs: Sequence[Row]) -> Row:
     first = runs[0]
     row: Row = {key: first[key] for key in ("backbone", "method", "select")} | {"seeds": [run["seed"] for run in runs]}
+    row["epochs"] = [run["epoch"] for run in runs]
     for name in ("source", *PREDICTION_FILES):
         if name in first:
             row[name] = {key: mean_and_sd([run[name][key] for run in runs]) for key in ("macro", "overall")}
