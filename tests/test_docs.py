@@ -56,7 +56,7 @@ def desk(tmp_path_factory, photos, state_dict):
 
 def run_command(line):
     words = shlex.split(line.rpartition("&& ")[2], comments=True)
-    if words == ["pytest"]:
+    if words[0] == "pytest":
         assert line in (ROOT / ".ci/run").read_text()
     elif words[0] == "weather":
         run(main, *words[1:], *["--size", 32, "--nodes", 2] * (words[1] == "explain"))

@@ -116,7 +116,7 @@ def test_a_full_disk_and_ctrl_c_leave_one_line_and_no_half_file(capsys, tmp_path
 
     monkeypatch.setattr(fits, "save_checkpoint", fail_half_way)
     with pytest.raises(SystemExit):
-        run(run_internal.main, "--data", photos, "--out", tmp_path, *FIT)
+        run(run_internal.main, "--data", photos, "--out", tmp_path, *FIT, "--epochs", 2)
     assert message in capsys.readouterr().err.strip().splitlines()[-1]
     assert [path.suffix for path in (tmp_path / "internal/models").iterdir()] == [".progress"]
 

@@ -31,7 +31,7 @@ def resumable_epochs(
     for epoch in range(done + 1, epochs + 1):
         torch.manual_seed(seed_from(seed, epoch))
         yield epoch
-        if path:
+        if path and epoch < epochs:  # after the last, the caller saves the result itself
             states = {name: part.state_dict() for name, part in parts.items()}
             _write(path, {"format_version": FORMAT_VERSION, "epoch": epoch, "kept": kept, "parts": states})
 

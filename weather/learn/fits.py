@@ -42,7 +42,7 @@ def fit(
         training={"start": start.source, "recipe": asdict(recipe), "seed": seed, **outcome},
     )
     save_checkpoint(path, model, card)
-    progress_path(path).unlink()
+    progress_path(path).unlink(missing_ok=True)
 
 
 def predict(

@@ -147,7 +147,7 @@ class AdaptationSection:
         about = {"method": method, "select": self.settings.select, "epoch": epoch, "history": found.history}
         write_arrays(self.epochs_path(path), {"predictions": found.predictions})
         save_checkpoint(path, found.model, replace(card, training=card.training | {"adaptation": about}))
-        progress_path(path).unlink()
+        progress_path(path).unlink(missing_ok=True)
         ranks.say(f"{path.stem}: epoch {epoch} of {len(found.history) - 1} is selected")
 
     def _choose(self, arch: str, seed: int, path: Path) -> None:
