@@ -34,8 +34,8 @@ def main(argv: list[str] | None = None) -> None:
 
         # The benchmark: pooled sources under shared class names, less any image that is also in the target.
         listings = list_domains(sources, targets, options.target_test, settings.classes)
-        starts = pretrained(settings.backbones, settings.weights, SECOND_PAPER)
         domains = prepare_domains(listings, out, settings.size, options.skip_bad)
+        starts = pretrained(settings.backbones, settings.weights, SECOND_PAPER)
         section = AdaptationSection(out / "adda", domains, settings, starts, device)
 
         # Phase 1: the source encoder and the classifier, by class-weighted cross-entropy.

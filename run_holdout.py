@@ -28,11 +28,11 @@ def main(argv: list[str] | None = None) -> None:
     with open_run(options.out or default_out(options.data, study.size), device.type == "cuda") as out:
         listing = list_data(options.data, out, study)
         check_holdout(listing, study.holdout)
-        starts = pretrained(study.models, study.weights)
         data = prepare(listing, out, study.size, skip_bad=options.skip_bad)
 
         # 3.2: the folder is the test set. Every group that touches it is purged from the rest, which is split 85/15.
-        section = Section(out / "holdout", holdout_split(data, study.holdout), study, starts, device)
+        split = holdout_split(data, study.holdout)
+        section = Section(out / "holdout", split, study, pretrained(study.models, study.weights), device)
 
         # The networks are trained afresh, since those of the internal split have seen the folder.
         section.fit_networks()

@@ -27,11 +27,11 @@ def main(argv: list[str] | None = None) -> None:
     with open_run(options.out or default_out(options.data, study.size), device.type == "cuda") as out:
         # 3.1: read the layout, then decode, digest and hash every image once.
         listing = list_data(options.data, out, study)
-        starts = pretrained(study.models, study.weights)
         data = prepare(listing, out, study.size, skip_bad=options.skip_bad)
 
         # 3.2: whole similarity groups go to train, validation or test, and the split is frozen before any fit.
-        section = Section(out / "internal", internal_split(data), study, starts, device)
+        split = internal_split(data)
+        section = Section(out / "internal", split, study, pretrained(study.models, study.weights), device)
 
         # 3.3: validation macro-F1 selects each network's epoch and each colour baseline's setting.
         section.fit_networks()

@@ -54,10 +54,11 @@ def main(argv: list[str] | None = None) -> None:
             data = prepare(listing, out, study.size, study.resize, options.skip_bad)
         else:
             # 3.1 to 3.3, as in run_internal.py, for the one designated model.
+            data = prepare(listing, out, study.size, skip_bad=options.skip_bad)
+            split = internal_split(data)
             needs_start = not is_fitted or options.weights or options.resize or checks.roar
             starts = pretrained(study.models, study.weights) if needs_start else []
-            data = prepare(listing, out, study.size, skip_bad=options.skip_bad)
-            section = Section(out / "internal", internal_split(data), study, starts, device)
+            section = Section(out / "internal", split, study, starts, device)
             section.fit_networks()
             section.fit_baselines()
             section.test()
@@ -81,7 +82,7 @@ def main(argv: list[str] | None = None) -> None:
         # Section 5's controls, which the paper calls for and does not run.
         audit.controls(regions)
         if checks.roar:
-            remove_and_retrain(audit, section.split, starts[0], card)
+            remove_and_retrain(audit, split, starts[0], card)
 
         # 4.2 to 4.4: the tables, for the full panel and for the common subsets.
         write_audit(audit)

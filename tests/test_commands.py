@@ -174,7 +174,7 @@ def test_bad_input_is_named_before_any_training(capsys, tmp_path, photos, monkey
     for script, arguments, message in [
         (run_internal, ["--data", tmp_path / "nowhere"], "does not exist"),
         (run_internal, ["--data", tmp_path / "empty"], "No images"),
-        (run_internal, ["--data", write_tree(tmp_path / "few", each=1), *TINY], "wholly in one similarity group"),
+        (run_internal, ["--data", write_tree(tmp_path / "few", each=1)], "wholly in one similarity group"),
         (run_internal, ["--data", photos], "Could not download.*--weights"),
         (run_internal, ["--data", photos, "--weights", "gone.pt"], "neither a file nor a hub id"),
         (run_internal, ["--data", photos, "--device", "tpu"], "--device tpu"),
