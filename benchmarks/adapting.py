@@ -45,7 +45,8 @@ def plain_loop(problem: Problem) -> np.ndarray:
             (on_source + adversarial.domain_loss(judge(z.detach(), p), adversarial.TARGET)).mean().backward()
             optimizers[0].step()
             optimizers[1].zero_grad()
-            regularisers = 0.1 * adversarial.entropy(logits) + 0.1 * adversarial.consistency(logits, strong)
+            regularisers = SETTINGS.entropy_weight * adversarial.entropy(logits)
+            regularisers += SETTINGS.consistency_weight * adversarial.consistency(logits, strong)
             (0.2 * adversarial.encoder_loss(judge(z, p)) + regularisers).mean().backward()
             optimizers[1].step()
         with torch.no_grad():

@@ -123,7 +123,7 @@ class Adaptation:
     select: str = "label-free"
     adapt_rate: float = 5e-5
     adversarial_weight: float = 0.2
-    entropy_weight: float = 0.1
+    entropy_weight: float = 0.01
     consistency_weight: float = 0.1
     confidence: float = 0.8
     condition_on: str = "probabilities"
