@@ -31,7 +31,7 @@ def main(argv: list[str] | None = None) -> None:
         data = prepare(listing, out, study.size, skip_bad=options.skip_bad)
 
         # 3.2: the folder is the test set. Every group that touches it is purged from the rest, which is split 85/15.
-        split = holdout_split(data, study.holdout)
+        split = holdout_split(data, study.holdout).frozen_in(out / "holdout")
         section = Section(out / "holdout", split, study, pretrained(study.models, study.weights), device)
 
         # The networks are trained afresh, since those of the internal split have seen the folder.

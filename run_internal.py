@@ -30,7 +30,7 @@ def main(argv: list[str] | None = None) -> None:
         data = prepare(listing, out, study.size, skip_bad=options.skip_bad)
 
         # 3.2: whole similarity groups go to train, validation or test, and the split is frozen before any fit.
-        split = internal_split(data)
+        split = internal_split(data).frozen_in(out / "internal")
         section = Section(out / "internal", split, study, pretrained(study.models, study.weights), device)
 
         # 3.3: validation macro-F1 selects each network's epoch and each colour baseline's setting.

@@ -55,7 +55,7 @@ def main(argv: list[str] | None = None) -> None:
         else:
             # 3.1 to 3.3, as in run_internal.py, for the one designated model.
             data = prepare(listing, out, study.size, skip_bad=options.skip_bad)
-            split = internal_split(data)
+            split = internal_split(data).frozen_in(out / "internal")
             needs_start = not is_fitted or options.weights or options.resize or checks.roar
             starts = pretrained(study.models, study.weights) if needs_start else []
             section = Section(out / "internal", split, study, starts, device)

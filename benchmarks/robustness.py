@@ -12,14 +12,13 @@ import torch
 from run_adda import parse_options
 from weather.command import settings_from
 from weather.data.domains import list_domains, prepare_domains
-from weather.learn.adapt.loop import adapt, best, macro_accuracy
+from weather.learn.adapt.loop import adapt, macro_accuracy
 from weather.learn.adapt.section import AdaptationSection
+from weather.learn.adapt.selection import best
 from weather.learn.adapt.stages import split_stages
-from weather.learn.adapt.teacher import teach
 from weather.learn.weights import SECOND_PAPER, pretrained
 from weather.runs import open_run
 from weather.settings import Adaptation
-from weather.storage import read_arrays
 
 
 def parts(labels: np.ndarray, classes: list[str], seed: int) -> Iterator[tuple[str, np.ndarray]]:
@@ -37,21 +36,12 @@ def parts(labels: np.ndarray, classes: list[str], seed: int) -> Iterator[tuple[s
 
 def gains(section: AdaptationSection, arch: str, seed: int) -> Iterator[tuple[str, float]]:
     whole, classes = section.problem(arch, seed), section.domains.source.classes
-    described = {name: torch.from_numpy(rows) for name, rows in read_arrays(section.descriptions_path(arch)).items()}
-    labels, early = (
-        section.domains.target.labels_in(classes),
-        described["source"].shape[1] - whole.source_features.shape[1],
-    )
+    labels = section.domains.target.labels_in(classes)
     for name, part in parts(labels, classes, seed):
         features = whole.target_features[part]
-        logits = split_stages(whole.model, arch).head(features).detach()
-        teacher = teach(described["source"], whole.source_labels, described["target"][part], early, logits)
-        found = adapt(
-            "self-training",
-            replace(whole, target_features=features, pseudo_labels=teacher.labels),
-            section.settings,
-            seed,
-        )
+        teacher = section.teacher(arch, features, split_stages(whole.model, arch).head(features).detach(), part)
+        problem = replace(whole, target_features=features, pseudo_labels=teacher.labels)
+        found = adapt("self-training", problem, section.settings, seed)
         before, after = (macro_accuracy(labels[part], found.predictions[epoch]) for epoch in (0, best(found.history)))
         yield name, 100 * (after - before)
 

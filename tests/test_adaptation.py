@@ -7,15 +7,17 @@ import pytest
 import timm
 import torch
 from conftest import TINY, put, refusal, results, rows, run, scene, write_tree
+from PIL import ImageOps
 from torch import nn
 
 import run_adda
 import weather
 from weather.errors import InputError
-from weather.learn.adapt import teacher
-from weather.learn.adapt.loop import adapt, best
+from weather.learn.adapt import section, teacher
+from weather.learn.adapt.loop import adapt
 from weather.learn.adapt.methods import new_method
 from weather.learn.adapt.problem import Problem
+from weather.learn.adapt.selection import agreement, best
 from weather.learn.adapt.stages import describe, split_stages
 from weather.learn.inputs import Preprocessing
 from weather.learn.models import build
@@ -125,15 +127,34 @@ def test_a_change_of_class_balance_is_no_shift_but_an_offset_is():
 )
 def test_the_teacher_is_right_in_each_regime(offset, is_lost, regime):
     (source, labels), (target, truth) = blobs([200] * 3, 0), blobs([100] * 3, 1)
-    logits = torch.eye(3)[0 * truth] if is_lost else target[:, :3].clone()
-    found = teacher.teach(source, labels, target + offset * torch.eye(30)[9], 20, logits)
+    logits = target[:, 3:6] if is_lost else target[:, :3]
+    found = teacher.teach(source, labels, target + offset * torch.eye(30)[9], target[:, :10], logits)
     assert found.regime == regime and (found.labels == truth).float().mean() > 0.95
+
+
+@pytest.mark.parametrize("counts", [[240, 30, 30], [150, 150, 0]])
+def test_a_large_shift_forces_no_balance_on_a_skewed_target(counts):
+    (source, labels), (target, truth) = blobs([200] * 3, 0), blobs(counts, 1)
+    found = teacher.teach(source, labels, target + 9 * torch.eye(30)[9], target[:, :10], target[:, :3])
+    assert found.regime == "large" and (found.labels == truth).float().mean() > 0.95
+
+
+def test_the_teacher_does_not_depend_on_the_source_models_confidence():
+    (source, labels), (target, _) = blobs([200] * 3, 0), blobs([100] * 3, 1)
+    problem, logits = (source, labels, target + 2 * torch.eye(30)[9], target[:, :10]), target[:, 3:6]
+    assert teacher.teach(*problem, logits).labels.equal(teacher.teach(*problem, 64 * logits).labels)
+
+
+def test_modularity_of_two_triangles_and_a_bridge():
+    edges = torch.tensor([[0, 1, 2, 3, 4, 5, 2], [1, 2, 0, 4, 5, 3, 3]])
+    assert teacher.modularity(torch.tensor([0, 0, 0, 1, 1, 1]), edges) == pytest.approx(5 / 14)
+    assert teacher.modularity(torch.zeros(6, dtype=torch.long), edges) == 0
 
 
 def test_agreement_rewards_no_class_balance():
     skewed = np.repeat([0, 1], [95, 5])
-    assert teacher.agreement(skewed, skewed) == 1
-    assert teacher.agreement(0 * skewed, skewed) == pytest.approx(0.95 / (0.95 + 0.5))
+    assert agreement(skewed, skewed) == 1
+    assert agreement(0 * skewed, skewed) == pytest.approx(0.95 / (0.95 + 0.5))
 
 
 def test_target_labels_change_no_weight_and_no_prediction(quick, tmp_path, photos):
@@ -173,6 +194,7 @@ def test_pooled_sources_an_unseen_test_set_and_the_oracle_protocol(quick, tmp_pa
     )
     shutil.copy(first / "foggy/0.png", second / "haze/twin.png")
     shutil.copy(target / "Fog/0.png", first / "foggy/leak.png")
+    put(first / "foggy/mirrored.png", ImageOps.mirror(weather.read_image(target / "Fog/2.png")))
     shutil.copy(target / "Fog/1.png", test / "Fog/seen.png")
     options = [
         "--classes",
@@ -190,9 +212,10 @@ def test_pooled_sources_an_unseen_test_set_and_the_oracle_protocol(quick, tmp_pa
 
     record, folder = results(tmp_path / "out/adda"), tmp_path / "out/adda"
     assert record["classes"] == ["Fog", "Rain", "night"] and record["settings"]["jitter"] == 0
-    assert (record["domains"][0]["classes"], record["domains"][0]["other"]) == ({"Fog": 9, "Rain": 8}, {"rainbow": 8})
+    assert (record["domains"][0]["classes"], record["domains"][0]["other"]) == ({"Fog": 10, "Rain": 8}, {"rainbow": 8})
     split = {(row["folder"], row["path"]): row["split"] for row in rows(folder / "split.csv")}
     assert split["source 1", "foggy/leak.png"] == "duplicates-target" and record["seen_in_target"] == 1
+    assert split["source 1", "foggy/mirrored.png"] == "duplicates-target"
     assert split["source 1", "foggy/0.png"] == split["source 2", "haze/twin.png"]
     assert all(
         found["target"]["macro"] == found["oracle"] >= found["label_free"]
@@ -206,6 +229,18 @@ def test_pooled_sources_an_unseen_test_set_and_the_oracle_protocol(quick, tmp_pa
             [images / r["path"] for r in listed]
         )
         assert [p.predicted for p in predicted] == [row["predicted"] for row in listed]
+
+
+def test_work_of_another_revision_opens_but_takes_in_no_new_runs(quick, capsys, monkeypatch, tmp_path, photos):
+    target, out = write_tree(tmp_path / "target", each=4, seed=1), tmp_path / "out"
+    command = ["--source", photos, "--target", target, "--out", out, *SMALL, "--methods", "self-training"]
+    with monkeypatch.context() as earlier:
+        earlier.setattr(section, "REVISION", 1)
+        run(run_adda.main, *command)
+    before = results(out / "adda")
+    assert "revision 1" in refusal(capsys, run_adda.main, *command, "adabn")
+    run(run_adda.main, *command)
+    assert results(out / "adda") == before
 
 
 def test_bad_domains_are_named(capsys, tmp_path, photos):

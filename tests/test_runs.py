@@ -7,14 +7,16 @@ import pytest
 from conftest import TINY, TINY_AUDIT, collection, put, refusal, results, rows, run, scene, write_tree
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import ImageOps
 
 import run_internal
 import run_xai
 from weather.data import cache
+from weather.data.collection import Collection
 from weather.data.images import read_image, resized
 from weather.learn import fits
 from weather.runs import open_run
-from weather.storage import atomic, print_csv, unguard
+from weather.storage import atomic, print_csv, read_arrays, unguard, write_arrays
 
 FIT = ["--models", "resnet18", *TINY]
 
@@ -84,6 +86,28 @@ def test_what_changed_is_named_and_nothing_is_overwritten(capsys, finished, tmp_
     ]:
         assert message in refusal(capsys, script.main, *arguments, "--out", finished)
     assert {path: path.read_bytes() for path in finished.glob("*/*.*")} == before
+
+
+def test_mirrored_copies_stay_together_and_a_run_of_0_1_keeps_its_split(quick, capsys, monkeypatch, tmp_path):
+    root = write_tree(tmp_path / "data", each=5)
+    for file in list(root.glob("*/*")):
+        put(file.with_stem(f"{file.stem}-mirrored"), ImageOps.mirror(read_image(file)))
+
+    def fit(out, seed):
+        run(run_internal.main, "--data", root, "--out", out, *FIT, "--seeds", seed)
+        return rows(out / "internal/split.csv")
+
+    def places(split):
+        return {(row["path"].removesuffix(".png").removesuffix("-mirrored"), row["split"]) for row in split}
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Collection, "families", property(lambda data: data.groups))
+        frozen = fit(tmp_path / "old", 1)
+    for chunk in tmp_path.glob("old/cache/*/*.npz"):
+        write_arrays(chunk, {name: column for name, column in read_arrays(chunk).items() if name != "mirrored_phash"})
+    assert fit(tmp_path / "old", 2) == frozen and len(places(frozen)) > 15
+    assert "keeps the split" in capsys.readouterr().out
+    assert len(places(new := fit(tmp_path / "new", 1))) == 15 and len({row["group"] for row in new}) == 30
 
 
 def test_a_damaged_checkpoint_is_named_and_fitted_again_once_deleted(capsys, finished, photos, checkpoint):

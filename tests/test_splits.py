@@ -122,10 +122,3 @@ def test_known_groups_stay_together(tmp_path, photos):
 @needs_real_images
 def test_a_real_capture_has_the_reference_number_of_groups(tmp_path):
     assert collection(SHARED / "carla", tmp_path).summary()["groups"] == 443
-
-
-def test_the_allocator_stays_as_released():
-    """A run folder is tied to its split, so that another allocation would lock users out of their stored runs."""
-    images = np.arange(40)
-    chosen = allocate(images * 7 // 10, images % 3, images % 2, [0.7, 0.15, 0.15], seed=20261004)
-    assert "".join(map(str, chosen)) == "1102210000000220002000000000100010020001"

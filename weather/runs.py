@@ -48,8 +48,7 @@ def claim(record: Path, facts: Mapping[str, Any]) -> None:
     """
 
     def check() -> None:
-        has_work = record.exists() and any(path.is_file() and path != record for path in record.parent.rglob("*"))
-        before, now = read_json(record) if has_work else {}, plain(facts)
+        before, now = read_json(record) if has_work(record) else {}, plain(facts)
         changes = [
             f"  {name}: was {_short(before[name])}, now {_short(now[name])}"
             for name in now
@@ -64,6 +63,10 @@ def claim(record: Path, facts: Mapping[str, Any]) -> None:
             write_json(record, before | now)
 
     ranks.on_first(check)
+
+
+def has_work(record: Path) -> bool:
+    return record.exists() and any(path.is_file() and path != record for path in record.parent.rglob("*"))
 
 
 def _short(value: Any) -> str:

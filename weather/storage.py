@@ -90,11 +90,11 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
         np.savez(file, format_version=FORMAT_VERSION, **arrays)
 
 
-def read_arrays(path: Path) -> Arrays:
+def read_arrays(path: Path, only: Sequence[str] = ()) -> Arrays:
     """The zip container's checksums are verified on the way."""
     try:
         with path.open("rb") as file, np.load(file) as archive:
-            arrays = dict(archive)
+            arrays = {name: archive[name] for name in archive if not only or name in (*only, "format_version")}
         version = arrays.pop("format_version")
     except (zipfile.BadZipFile, ValueError, EOFError, KeyError) as error:
         raise DamagedFile(path, error) from error

@@ -38,7 +38,7 @@ class Pixels:
 
 class Decoded(NamedTuple):
     readable: np.ndarray  # the indices of the files that the other fields describe, ordered by pixel digest
-    facts: Arrays  # file_digest, rgb_digest, phash and colour, one row an image
+    facts: Arrays  # file_digest, rgb_digest, phash, mirrored_phash and colour, one row an image
     pixels: Pixels
     failures: dict[int, str]  # index -> cause
 
@@ -111,7 +111,8 @@ def _write_chunk(folder: Path, rows: list[dict[str, Any]]) -> None:
     if not rows:
         return
     facts = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    pixels, facts["phash"] = facts.pop("pixels"), phash(facts.pop("thumbnail"))
+    pixels, thumbnails = facts.pop("pixels"), facts.pop("thumbnail")
+    facts["phash"], facts["mirrored_phash"] = phash(thumbnails), phash(thumbnails[:, :, ::-1])
     facts["checksum"] = np.array([zlib.crc32(image) for image in pixels])
     chunk = folder / f"{hashlib.sha256(facts['stamp'].tobytes()).hexdigest()[:16]}.npz"
     with atomic(chunk.with_suffix(".npy")) as partial, partial.open("wb") as file:
@@ -157,11 +158,11 @@ def _keep_if_intact(chunk: Path) -> bool:
     try:
         facts = read_arrays(chunk)
         checksums = np.array([zlib.crc32(image) for image in np.load(chunk.with_suffix(".npy"), mmap_mode="r")])
-        if np.array_equal(checksums[facts["row"]], facts["checksum"]):
+        if "mirrored_phash" in facts and np.array_equal(checksums[facts["row"]], facts["checksum"]):
             return True
     except (FileNotFoundError, ValueError, EOFError, IndexError, SyntaxError, TokenError):
         pass  # whatever cannot be read, another release's chunk included, can be made again from the images
-    ranks.say(f"The cache file {chunk.with_suffix('.npy')} is damaged; its images are decoded again.")
+    ranks.say(f"The cache file {chunk.with_suffix('.npy')} is damaged or outdated; its images are decoded again.")
     chunk.unlink()
     chunk.with_suffix(".npy").unlink(missing_ok=True)
     return False

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from weather.data.cache import Pixels, decode
-from weather.data.groups import join_groups
+from weather.data.groups import join_groups, mirror_groups
 from weather.data.hashing import components
 from weather.data.images import report_unreadable
 from weather.data.listing import CONFLICTING, REASONS, Listing, Sample
@@ -27,7 +27,7 @@ class Collection:
     listing: Listing
     samples: list[Sample]
     pixels: Pixels
-    facts: Arrays  # file_digest, rgb_digest, phash and colour, one row an image
+    facts: Arrays  # file_digest, rgb_digest, phash, mirrored_phash and colour, one row an image
     unreadable: dict[Sample, str]
 
     def __len__(self) -> int:
@@ -45,6 +45,12 @@ class Collection:
         Identical pixels have identical hashes, so they are linked too.
         """
         return join_groups(components(self.facts["phash"], HASH_RADIUS), [sample.group for sample in self.samples])
+
+    @cached_property
+    def families(self) -> np.ndarray:
+        """What a split keeps together: groups, joined where one holds a mirrored copy, since training flips images."""
+        linked = mirror_groups(self.facts["phash"], self.facts["mirrored_phash"], HASH_RADIUS)
+        return join_groups(linked, [sample.group for sample in self.samples])
 
     @cached_property
     def left_out(self) -> np.ndarray:

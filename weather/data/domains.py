@@ -9,7 +9,7 @@ import numpy as np
 
 from weather import ranks
 from weather.data.collection import Collection, prepare
-from weather.data.hashing import components
+from weather.data.groups import mirror_groups
 from weather.data.labels import PAPER_CLASSES, canonical
 from weather.data.layouts import read_listing
 from weather.data.listing import REASONS, Listing, Sample
@@ -46,7 +46,7 @@ class Domains:
         return self.targets["target"]
 
     def facts(self) -> Row:
-        facts = self.split.facts() | {name: digest(data.ids) for name, data in self.targets.items()}
+        facts = self.split.facts() | _image_digests(self.targets)
         labelled = {name: data for name, data in self.targets.items() if data.classes}
         return facts | {f"{name} labels": data.digest for name, data in labelled.items()}
 
@@ -105,6 +105,7 @@ def prepare_domains(listings: Listings, out: Path, size: int, skip_bad: bool) ->
     source = prepare(listings.source, out, size, skip_bad=skip_bad)
     targets = {name: prepare(found, out, size, skip_bad=skip_bad) for name, found in listings.targets.items()}
     split = source_split(source, _duplicates(source, list(targets.values())), IN_TARGET)
+    split = split.frozen_in(out / "adda", **_image_digests(targets))
     scored = {name: data.labels_in(source.classes) >= 0 for name, data in targets.items()}
     seen = np.zeros(0, dtype=bool)
     if "target-test" in targets:
@@ -116,6 +117,13 @@ def prepare_domains(listings: Listings, out: Path, size: int, skip_bad: bool) ->
     return Domains(split, targets, scored, listings.counts, int(seen.sum()))
 
 
+def _image_digests(targets: dict[str, Collection]) -> dict[str, str]:
+    return {name: digest(data.ids) for name, data in targets.items()}
+
+
 def _duplicates(data: Collection, others: Sequence[Collection]) -> np.ndarray:
-    groups = components(np.concatenate([part.facts["phash"] for part in (data, *others)]), HASH_RADIUS)
+    hashes, mirrored = (
+        np.concatenate([part.facts[name] for part in (data, *others)]) for name in ("phash", "mirrored_phash")
+    )
+    groups = mirror_groups(hashes, mirrored, HASH_RADIUS)
     return np.isin(groups[: len(data)], groups[len(data) :])

@@ -1,8 +1,19 @@
-"""Similarity groups that also honour what else is known to belong together."""
+"""Similarity groups that also honour mirrored copies, and what else is known to belong together."""
 
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+
+from weather.data.hashing import components
+
+
+def mirror_groups(hashes: np.ndarray, mirrored: np.ndarray, radius: int) -> np.ndarray:
+    """`components`, in which an image also joins those that are near its mirror image."""
+    count = len(hashes)
+    groups = components(np.concatenate([hashes, mirrored]), radius)
+    # A group that holds only mirror images shows no copy, and joins nothing.
+    images = [i % count if group < count else "" for i, group in enumerate(groups.tolist())]
+    return join_groups(groups, images)[:count]
 
 
 def join_groups(groups: np.ndarray, known: Sequence[Hashable]) -> np.ndarray:

@@ -10,8 +10,8 @@ import numpy as np
 
 from weather import ranks
 from weather.data.cache import CHUNK, threads
-from weather.data.groups import join_groups
-from weather.data.hashing import components, phash
+from weather.data.groups import mirror_groups
+from weather.data.hashing import phash
 from weather.data.images import HASH_SIZE, UnreadableImage, read_image, report_unreadable, resized, thumbnail
 from weather.data.labels import canonical
 from weather.data.layouts import read_listing
@@ -72,8 +72,8 @@ def _fingerprint(sample: Sample, side: str) -> Fingerprint | str:
 
 def find_leaks(images: Sequence[Fingerprint], radius: int) -> list[Row]:
     """A row for each image that is flat or has a near duplicate. Crossing groups come first, then the largest."""
-    hashes = np.array([image.hash for image in images] + [image.mirrored for image in images], dtype=np.uint64)
-    linked = join_groups(components(hashes, radius), 2 * list(range(len(images))))[: len(images)].tolist()
+    hashes, mirrored = np.array([(image.hash, image.mirrored) for image in images], dtype=np.uint64).reshape(-1, 2).T
+    linked = mirror_groups(hashes, mirrored, radius).tolist()
     groups: defaultdict[object, list[Fingerprint]] = defaultdict(list)
     for image, group in zip(images, linked, strict=True):
         groups[image.pixels if image.flat else group].append(image)  # flat frames all hash alike, related or not

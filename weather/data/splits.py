@@ -1,18 +1,21 @@
-"""The evaluation protocols (section 3.2 of the first paper). No group ever crosses a split."""
+"""The evaluation protocols (section 3.2 of the first paper). No group or mirrored copy crosses a split."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from weather import ranks
 from weather.data.allocation import allocate
 from weather.data.collection import Collection
 from weather.data.listing import LEAKS, PURGED, SPLITS, UNREADABLE, Listing
+from weather.data.manifest import read_table
 from weather.errors import InputError
+from weather.runs import has_work
 from weather.settings import SPLIT_SEED
-from weather.storage import Row, digest, write_csv
+from weather.storage import Row, digest, read_json, write_csv
 
 THREE_WAY = {"train": 0.70, "val": 0.15, "test": 0.15}
 TWO_WAY = {"train": 0.85, "val": 0.15}
@@ -43,6 +46,25 @@ class Split:
     def facts(self) -> Row:
         """What work on this split depends on."""
         return self.data.identity() | {"protocol": self.protocol, "split": self.digest}
+
+    def frozen_in(self, folder: Path, **inputs: str) -> "Split":
+        """The split that the folder's work was done on, if it had this data, protocol and inputs; else this one."""
+        conditions, file = folder / "conditions.json", folder / "split.csv"
+        stored = ranks.on_first(lambda: read_json(conditions) if has_work(conditions) and file.exists() else {})
+        task = {"data": self.data.digest, "protocol": self.protocol, **inputs}
+        if not task.items() <= stored.items() or stored["split"] == self.digest:
+            return self
+        rows = [row for _, row in read_table(file, ["path", "split", "rgb_digest"]) if row["rgb_digest"]]
+        names = [row["split"] for row in sorted(rows, key=lambda row: row["rgb_digest"])]  # the collection's order
+        frozen = replace(self, names=np.array(names, dtype=object))
+        if len(names) != len(self.names) or frozen.digest != stored["split"]:
+            return self
+        leaks = np.isin(self.data.families[frozen.names != "train"], self.data.families[frozen["train"]])
+        ranks.say(
+            f"{folder} keeps the split that it was started with, which is not this release's. Images outside "
+            f"training that have a mirrored copy in it: {leaks.sum():,}. Another --out gives a new split."
+        )
+        return frozen
 
     def write(self, path: Path) -> None:
         data = self.data
@@ -101,16 +123,16 @@ def source_split(data: Collection, dropped: np.ndarray, reason: str) -> Split:
 
 
 def _protect(data: Collection, names: np.ndarray, members: np.ndarray, name: str, reason: str) -> None:
-    """Put the free `members` in a split, and leave out every other free image that shares a group with any."""
+    """Put the free `members` in a split, and leave out every other free image that shares a family with any."""
     names[members & (names == "")] = name
-    names[np.isin(data.groups, data.groups[members]) & (names == "")] = reason
+    names[np.isin(data.families, data.families[members]) & (names == "")] = reason
 
 
 def _deal(data: Collection, names: np.ndarray, shares: dict[str, float], tries: int = 1) -> None:
     """Allocate the images that are still free."""
     free = np.flatnonzero(names == "")
-    groups, labels = data.groups[free], data.labels[free]
-    sizes = np.bincount(data.groups)
+    groups, labels = data.families[free], data.labels[free]
+    sizes = np.bincount(data.families)
     stuck = [
         f"\n  {name}: one group of size {sizes[found[0]]:,}, with {data.samples[found[0]].path}"
         for label, name in enumerate(data.classes)

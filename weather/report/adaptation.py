@@ -30,8 +30,8 @@ SCORED = {
 REGIMES = {
     "none": "no shift, so that the teacher repeats the source model",
     "moderate": "a moderate shift",
-    "large": "a large shift, under which the source model and the second opinion still agree",
-    "severe": "a severe shift, under which the teacher has to assume that the target's classes are roughly balanced",
+    "large": "a large shift, under which the teacher mostly follows the source model",
+    "severe": "a severe shift, under which the teacher takes the target's classes to be roughly balanced",
 }
 
 

@@ -1,6 +1,5 @@
 """The one adaptation loop. Every epoch of every method is a candidate, and so is the unadapted model, as epoch 0."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from torch import nn
 from weather import ranks
 from weather.learn.adapt.methods import Method, new_method
 from weather.learn.adapt.problem import Problem
-from weather.learn.adapt.teacher import MARGIN, agreement, has_collapsed
+from weather.learn.adapt.selection import MARGIN, agreement, best, has_collapsed
 from weather.learn.epochs import resumable_epochs
 from weather.learn.metrics import scores
 from weather.learn.training import class_weights
@@ -23,12 +22,6 @@ class Adapted(NamedTuple):
     model: nn.Module  # at the selected epoch
     history: list[Row]  # from epoch 0
     predictions: np.ndarray  # [epochs + 1, target images]
-
-
-def best(candidates: Sequence[Row], by: str = "score") -> int:
-    """The index of the earliest best candidate. The first is the unadapted model; no collapsed one replaces it."""
-    eligible = [i for i, candidate in enumerate(candidates) if i == 0 or not candidate["collapsed"]]
-    return max(eligible, key=lambda i: candidates[i][by])
 
 
 def macro_accuracy(labels: np.ndarray, predicted: np.ndarray) -> float:

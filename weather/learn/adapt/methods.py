@@ -17,6 +17,9 @@ from weather.learn.speed.training import fast_training
 from weather.learn.training import class_weights
 from weather.settings import ADVERSARIAL, Adaptation, Switches
 
+# With Adam's usual momentum and one step each, the encoder outruns the discriminator: the features' norm explodes,
+# and the model collapses within an epoch.
+BETAS, DISCRIMINATOR_STEPS = (0.0, 0.999), 5
 HEAD_STEPS, HEAD_RATE = 50, 1e-3  # of self-training, in each epoch
 
 
@@ -50,7 +53,7 @@ class Adversarial(Method):
         self.discriminator = adversarial.ConditionedDiscriminator(problem.source_features.shape[1], classes)
         self.stages.tail.requires_grad_(True).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizers = [
-            torch.optim.Adam(part.parameters(), settings.adapt_rate, fused=True)
+            torch.optim.Adam(part.parameters(), settings.adapt_rate, BETAS, fused=True)
             for part in (self.discriminator.to(problem.device), self.stages.tail)
         ]
         self.parts |= {
@@ -66,18 +69,10 @@ class Adversarial(Method):
 
     def _step(self, batch: np.ndarray) -> None:
         problem, settings, (_, tail, head) = self.problem, self.settings, self.stages
-        views = problem.source_views
-        view, drawn = (torch.randint(count, (len(batch),)) for count in views.shape[:2])
-        z_source, w_source = views[view, drawn].to(problem.device), self.source_weights[drawn].to(problem.device)
-        z, w = (
-            tail(problem.through_trunk(problem.view(problem.target, batch))),
-            self.target_weights[batch].to(problem.device),
-        )
-        logits = head(z)
-
-        on_source = adversarial.domain_loss(self._judge(z_source, head(z_source)), adversarial.SOURCE)
-        on_target = adversarial.domain_loss(self._judge(z.detach(), logits), adversarial.TARGET)
-        _descend(self.optimizers[0], (w_source * on_source + w * on_target).mean())
+        z = tail(problem.through_trunk(problem.view(problem.target, batch)))
+        logits, w = head(z), self.target_weights[batch].to(problem.device)
+        for _ in range(DISCRIMINATOR_STEPS):
+            self._train_discriminator(z.detach(), logits, w)
 
         gate = adversarial.confident(logits, settings.confidence)
         if not gate.any():
@@ -90,6 +85,14 @@ class Adversarial(Method):
             strong_logits = head(tail(problem.through_trunk(strong)))
             loss = loss + settings.consistency_weight * adversarial.consistency(logits[gate], strong_logits)
         _descend(self.optimizers[1], (w[gate] * loss).mean())
+
+    def _train_discriminator(self, z: Tensor, logits: Tensor, w: Tensor) -> None:
+        views, device = self.problem.source_views, self.problem.device
+        view, drawn = (torch.randint(count, (len(z),)) for count in views.shape[:2])
+        z_source, w_source = views[view, drawn].to(device), self.source_weights[drawn].to(device)
+        on_source = adversarial.domain_loss(self._judge(z_source, self.stages.head(z_source)), adversarial.SOURCE)
+        on_target = adversarial.domain_loss(self._judge(z, logits), adversarial.TARGET)
+        _descend(self.optimizers[0], (w_source * on_source + w * on_target).mean())
 
     def _judge(self, z: Tensor, logits: Tensor) -> Tensor:
         """The prediction is a condition, not a way to fool the discriminator: no gradient flows through it."""
@@ -112,9 +115,7 @@ class AdaBN(Method):
         for batch in self.problem.shuffled(self.settings.batch):
             seen += len(batch)
             for norm in norms:
-                norm.train().momentum = (
-                    len(batch) / seen
-                )  # a mean over images, in which the source's values have no part
+                norm.train().momentum = len(batch) / seen  # a plain mean, in which the source's values have no part
             encoder(self.problem.plain(batch))
         encoder.eval()
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from weather import ranks
 from weather.learn.adapt.fitted import EMBEDDED_IMAGES, Fitted, fitted_models
-from weather.learn.adapt.loop import best, macro_accuracy
+from weather.learn.adapt.loop import macro_accuracy
 from weather.learn.adapt.section import AdaptationSection
+from weather.learn.adapt.selection import best
 from weather.learn.metrics import mean_and_sd, scores
 from weather.runs import complete, write_results
 from weather.storage import Arrays, Row, read_arrays, write_arrays, write_csv

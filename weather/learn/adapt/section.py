@@ -14,10 +14,11 @@ from weather.data.collection import Collection
 from weather.data.domains import Domains
 from weather.data.labels import involves_time
 from weather.errors import InputError
-from weather.learn.adapt.loop import adapt, best
+from weather.learn.adapt.loop import adapt
 from weather.learn.adapt.problem import Problem
+from weather.learn.adapt.selection import best
 from weather.learn.adapt.stages import describe, split_stages
-from weather.learn.adapt.teacher import teach
+from weather.learn.adapt.teacher import Teacher, teach
 from weather.learn.checkpoint import load_checkpoint, read_card, save_checkpoint
 from weather.learn.epochs import progress_path
 from weather.learn.fits import fit
@@ -29,6 +30,7 @@ from weather.settings import AUTO_CANDIDATES, SOURCE_RECIPE, Adaptation
 from weather.storage import read_arrays, write_arrays
 
 FREE_TO_CHANGE = ("backbones", "methods", "seeds", "classes", "weights", "demo_frames")
+REVISION = 2  # of the teacher and the methods: it rises whenever the same settings would give another model
 
 
 class AdaptationSection:
@@ -73,11 +75,8 @@ class AdaptationSection:
         complete(units, "Source models", "fit")
 
     def build_teachers(self) -> None:
-        complete(
-            {self.descriptions_path(arch): partial(self._describe, arch) for arch in self.starts},
-            "Describing",
-            "backbone",
-        )
+        descriptions = {self.descriptions_path(arch): partial(self._describe, arch) for arch in self.starts}
+        complete(descriptions, "Describing", "backbone")
         complete({self.teacher_path(*pair): partial(self._teach, *pair) for pair in self.pairs}, "Teachers", "model")
 
     def adapt(self) -> None:
@@ -103,10 +102,8 @@ class AdaptationSection:
     def _on_both(
         self, on_source: Callable[[Tensor], Tensor], on_target: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Tensor]:
-        source, target = self.domains.source, self.domains.target
-        return self.outputs(on_source, source, self.domains.split["train"]), self.outputs(
-            on_target, target, np.arange(len(target))
-        )
+        source, target, train = self.domains.source, self.domains.target, self.domains.split["train"]
+        return self.outputs(on_source, source, train), self.outputs(on_target, target, np.arange(len(target)))
 
     def descriptions_path(self, arch: str) -> Path:
         return self.folder / "teachers" / f"{arch}.npz"
@@ -118,18 +115,35 @@ class AdaptationSection:
         write_arrays(path, {"source": source, "target": target})
 
     def _teach(self, arch: str, seed: int, path: Path) -> None:
+        self._refuse_other_revisions()
         stages = split_stages(load_checkpoint(self.model_path(arch, "source-only", seed))[0].to(self.device), arch)
         encoder = accelerate(stages.encoder)
         source, target = self._on_both(encoder, encoder)
-        described = {name: torch.from_numpy(rows) for name, rows in read_arrays(self.descriptions_path(arch)).items()}
-        logits, early = stages.head.cpu()(target).detach(), described["source"].shape[1] - source.shape[1]
-        teacher = teach(described["source"], self._source_labels(), described["target"], early, logits)
-        write_arrays(path, {"source": source, "target": target, "unadapted": logits.argmax(dim=1), **teacher._asdict()})
+        logits = stages.head.cpu()(target).detach()
+        saved = {"source": source, "target": target, "unadapted": logits.argmax(dim=1), "revision": REVISION}
+        write_arrays(path, saved | self.teacher(arch, target, logits)._asdict())
+
+    def teacher(self, arch: str, features: Tensor, logits: Tensor, part: np.ndarray | slice = slice(None)) -> Teacher:
+        """For a source model with this output on the target, or on that part of it."""
+        described = read_arrays(self.descriptions_path(arch))
+        source, target = torch.from_numpy(described["source"]), torch.from_numpy(described["target"][part])
+        return teach(source, self._source_labels(), target, features, logits)
+
+    def _refuse_other_revisions(self) -> None:
+        """Finished work of another revision stays usable, but its tables must not take in new runs."""
+        for path in sorted(self.folder.glob("teachers/*-seed*.npz")):
+            if (revision := read_arrays(path, only=["revision"]).get("revision", 1)) != REVISION:
+                raise InputError(
+                    f"{self.folder} was adapted by revision {revision} of the methods, and this release has revision "
+                    f"{REVISION}. Nothing was overwritten. Choose another --out; or, to keep the source models, delete "
+                    f"{path.parent} and every file in {self.folder / 'models'} that is not source-only."
+                )
 
     def _source_labels(self) -> Tensor:
         return torch.from_numpy(self.domains.source.labels[self.domains.split["train"]])
 
     def _load_problem(self, arch: str, seed: int) -> Problem:
+        self._refuse_other_revisions()
         model = load_checkpoint(self.model_path(arch, "source-only", seed))[0].to(self.device)
         saved = read_arrays(self.teacher_path(arch, seed))
         source, target, labels = (torch.from_numpy(saved[name]) for name in ("source", "target", "labels"))

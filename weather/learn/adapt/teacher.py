@@ -1,22 +1,22 @@
-"""Pseudo-labels for the target, and the one label-free rule that selects epochs and methods by them.
+"""Pseudo-labels for the target.
 
-A model cannot be judged by its own confidence. The teacher adds a second opinion, from the backbone as it was before
-source training, and gives that opinion more weight the further the target lies from the source.
+A model cannot be judged by its own confidence. The teacher adds two opinions from the backbone as it was before source
+training, and lets each target image's nearest neighbours vote.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 NO_SHIFT, LARGE_SHIFT = 0.1, 0.5  # in units of the source's within-class radius
-VIEWS_AGREE = 0.5  # macro-F1 between the two opinions
-NEIGHBOURS = 5
-MARGIN = 0.02  # by which an adapted model must beat the unadapted one
-COLLAPSE = 0.99  # the share of the target in one class at which a model has collapsed
+# The weights of the source model, the texture probe and the rescaled probe. Far from the source, the probes can name
+# whole clusters wrongly, so that the source model leads.
+WEIGHTS = {"moderate": (0.5, 1.0, 0.5), "large": (0.8, 0.0, 0.2)}
+NEARLY_PERFECT, CLEAR_LEAD = 0.85, 0.08  # the modularity that the bold labels need: a share of the most, and a lead
 
 
 class Teacher(NamedTuple):
@@ -25,37 +25,36 @@ class Teacher(NamedTuple):
     regime: str
 
 
-def teach(source: Tensor, labels: Tensor, target: Tensor, early: int, unadapted: Tensor) -> Teacher:
-    """From descriptions [N, d], whose first `early` columns are early statistics, and the source model's logits."""
-    standardise = _standardiser(source[:, :early], balanced(labels))
-    near_source, near_target = standardise(source[:, :early]), standardise(target[:, :early])
-    distance, own = shift(near_source, labels, near_target), unadapted.log_softmax(dim=1)
+def teach(source: Tensor, labels: Tensor, target: Tensor, features: Tensor, logits: Tensor) -> Teacher:
+    """From both domains' descriptions [N, early + d], and the source model's target features [N, d] and logits."""
+    early, shares = source.shape[1] - features.shape[1], balanced(labels)
+    on_source_scale = _standardiser(source[:, :early], shares)
+    near_source, near_target = on_source_scale(source[:, :early]), on_source_scale(target[:, :early])
+    distance = shift(near_source, labels, near_target)
     if distance < NO_SHIFT:
-        return Teacher(own.argmax(dim=1), distance, "none")
-    second = _probe(near_source, labels, near_target)
-    if distance < LARGE_SHIFT:
-        return Teacher(_smooth(second + own / 2, target, reach=0.5).argmax(dim=1), distance, "moderate")
-    a, b = (F.one_hot(opinion.argmax(dim=1), own.shape[1]) for opinion in (own, second))
-    if (2 * (a * b).sum(dim=0) / (a.sum(dim=0) + b.sum(dim=0) + 1)).mean() >= VIEWS_AGREE:
-        return Teacher((second + 2 * own).argmax(dim=1), distance, "large")
-    # The source model is lost. Each domain goes on its own scale: the only step that assumes a balanced target.
-    rescaled = _probe(_standardiser(source, balanced(labels))(source), labels, _standardiser(target)(target))
-    votes = _smooth(rescaled.exp(), target, reach=0.9)
-    return Teacher((votes / votes.sum(dim=0)).argmax(dim=1), distance, "severe")
+        return Teacher(logits.argmax(dim=1), distance, "none")
+
+    texture = _probe(near_source, labels, near_target)
+    rescaled = _probe(_standardiser(source, shares)(source), labels, _standardiser(target)(target))
+    regime = "moderate" if distance < LARGE_SHIFT else "large"
+    opinions = zip(WEIGHTS[regime], (logits, texture, rescaled), strict=True)
+    blend = torch.stack([weight * _unit_scale(opinion) for weight, opinion in opinions]).sum(dim=0)
+    neighbours = round(math.log2(len(target)))
+    cautious = _vote(blend, _edges(torch.cat([target, features], dim=1), neighbours), reach=0.7, balance=0.5)
+    if regime == "large":
+        # The rescaled probe alone assumes a balanced target. Where that is false, its labels cut through clusters.
+        edges = _edges(target, min(neighbours, 5))
+        bold = _vote(rescaled, edges, reach=0.9, balance=1.0)
+        perfect = 1 - 1 / logits.shape[1]
+        if modularity(bold, edges) >= max(NEARLY_PERFECT * perfect, modularity(cautious, edges) + CLEAR_LEAD):
+            return Teacher(bold, distance, "severe")
+    return Teacher(cautious, distance, regime)
 
 
-def agreement(predicted: np.ndarray, pseudo_labels: np.ndarray) -> float:
-    """Macro recall of the pseudo-labels, in which a class of n images weighs n / (n + 5).
-
-    It rewards no particular class balance, and a class that the teacher names only a few times cannot decide it.
-    """
-    sizes = np.bincount(pseudo_labels)
-    hits = np.bincount(pseudo_labels[predicted == pseudo_labels], minlength=len(sizes))
-    return float((hits / (sizes + 5)).sum() / (sizes / (sizes + 5)).sum())
-
-
-def has_collapsed(predicted: np.ndarray) -> bool:
-    return bool(np.bincount(predicted).max() >= COLLAPSE * len(predicted))
+def modularity(labels: Tensor, edges: Tensor) -> float:
+    """The share of edges that stay within a class, less the share that would by chance (Newman and Girvan, 2004)."""
+    ends = labels[edges]
+    return ((ends[0] == ends[1]).float().mean() - (ends.flatten().bincount() / ends.numel()).square().sum()).item()
 
 
 def balanced(labels: Tensor) -> Tensor:
@@ -100,18 +99,28 @@ def _probe(source: Tensor, labels: Tensor, target: Tensor, decay: float = 0.03) 
     return (target @ weight + bias).detach().log_softmax(dim=1)
 
 
-def _smooth(scores: Tensor, descriptions: Tensor, reach: float) -> Tensor:
-    """Propagate scores [N, classes] over the symmetrised graph of each image's nearest neighbours by cosine."""
+def _unit_scale(logits: Tensor) -> Tensor:
+    """So that an opinion's weight does not grow with its confidence, and thereby with the length of training."""
+    centred = logits - logits.mean(dim=1, keepdim=True)
+    return centred / centred.square().mean().sqrt().clamp(min=1e-12)
+
+
+def _edges(descriptions: Tensor, neighbours: int) -> Tensor:
+    """[2, edges]: from each image to its nearest neighbours by cosine, and back."""
     z = F.normalize(_standardiser(descriptions)(descriptions))
-    count = min(NEIGHBOURS, len(z) - 1)
+    count = min(neighbours, len(z) - 1)
     nearest = torch.cat([(block @ z.T).topk(count + 1).indices[:, 1:] for block in z.split(512)]).flatten()
-    own = torch.arange(len(z)).repeat_interleave(count)
-    into, out_of = torch.cat([own, nearest]), torch.cat([nearest, own])
-    degree, smoothed = into.bincount()[:, None], scores
+    edges = torch.stack([torch.arange(len(z)).repeat_interleave(count), nearest])
+    return torch.cat([edges, edges.flip(0)], dim=1)
+
+
+def _vote(logits: Tensor, edges: Tensor, reach: float, balance: float) -> Tensor:
+    """Propagate probabilities along the edges, and divide each class's by its total to the power of `balance`."""
+    (into, out_of), own = edges, logits.softmax(dim=1)
+    degree, votes = into.bincount()[:, None], own
     for _ in range(20):
-        around = torch.zeros_like(scores).index_add_(0, into, smoothed[out_of]) / degree
-        smoothed = reach * around + (1 - reach) * scores
-    return smoothed
+        votes = reach * torch.zeros_like(own).index_add_(0, into, votes[out_of]) / degree + (1 - reach) * own
+    return (votes / votes.sum(dim=0) ** balance).argmax(dim=1)
 
 
 def _minimise(loss: Callable[[], Tensor], *parameters: Tensor) -> None:
