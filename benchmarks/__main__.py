@@ -17,7 +17,7 @@ def main() -> None:
     agreed = []
     for suite in parser.parse_args().only:
         for row in importlib.import_module(f"benchmarks.{suite}").rows():
-            with contextlib.redirect_stdout(io.StringIO()):
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
                 line, same = measure(row)
             print(line, flush=True)
             agreed.append(same)

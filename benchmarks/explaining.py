@@ -79,5 +79,5 @@ def case_row() -> Row:
 
 
 def rows() -> Iterator[Row]:
-    yield ig_row("resnet18", 224, 128, 2, (2, 4, 8, 16), 2)
+    yield ig_row("resnet18", 224, 256, 2, (2, 4, 8, 16), 2)
     yield case_row()

@@ -89,7 +89,7 @@ def integrated_gradients(
         x = x.detach().clone()
         b = torch.as_tensor(reference, dtype=x.dtype, device=x.device).detach().expand_as(x).clone()
         with torch.no_grad():
-            at_x, at_b = (torch.cat([model(part.clone()) for part in ends.split(chunk)]) for ends in (x, b))
+            at_x, at_b = torch.cat([model(part.clone()) for part in torch.cat([x, b]).split(chunk)]).chunk(2)
         results = []
         for i, c in enumerate(_classes(at_x, target).tolist()):
             change = at_x[i, c].item() - at_b[i, c].item()
@@ -110,28 +110,29 @@ def integrated_gradients(
 def _mean_gradient(model: Model, x: Tensor, b: Tensor, c: int, count: int, chunk: int) -> Tensor:
     """sum_k w_k dF_c/dx (b + t_k (x - b)) for one input [1, ...]. Chunks add up in float64."""
     # An affine first layer maps the straight path to a straight path, so it runs once and not at every node.
-    first, rest = _split_affine(model)
+    first, pool, rest = _split_stem(model)
     b = b.clone().requires_grad_()
     start = first(b)
     with torch.no_grad():  # in float64, since a rounding error in the direction would recur at every node
         ends = copy.deepcopy(first).double()(torch.cat([b, x]).double())
         direction = torch.empty_like(start).copy_(ends[1:] - ends[:1])
+    together = 1 if start.is_cpu and start.numel() > 2**15 else chunk  # large maps stay in cache, one at a time
     total = torch.zeros_like(start, dtype=torch.float64)
     positions, weights = (torch.tensor(values).to(x) for values in gauss_legendre(count))
-    for t, w in zip(positions.split(chunk), weights.split(chunk), strict=True):
-        origins = start.detach().expand(len(t), *start.shape[1:]).requires_grad_()  # a node moves with its origin
-        path = torch.addcmul(origins, t.view(-1, *[1] * (start.ndim - 1)), direction)  # [chunk, ...]
-        weighted = torch.autograd.grad(rest(path)[:, c], origins, w)[0]
-        total += sum(weighted[1:], weighted[0])  # several times quicker than sum(dim=0) on channels-last maps
+    for t, w in zip(positions.view(-1, *[1] * (start.ndim - 1)).split(chunk), weights.split(chunk), strict=True):
+        path = torch.cat([pool(torch.addcmul(start, part, direction)) for part in t.split(together)])  # [chunk, ...]
+        total += torch.autograd.grad(rest(path)[:, c], start, w)[0]  # every node moves with the start
     return torch.autograd.grad(start, b, total.to(start.dtype))[0].double() if rest is not model else total
 
 
-def _split_affine(model: Model) -> tuple[nn.Module, Model]:
+def _split_stem(model: Model) -> tuple[nn.Module, Model, Model]:
+    """The model in three parts: its affine first layer, the max pooling after that, and the rest. Two may be empty."""
     if type(model) is nn.Sequential and len(model) > 1 and type(model[0]) in (nn.Conv2d, nn.Linear):
         hooked = (m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in (model, model[0]))
         if not any(hooked):
-            return model[0], model[1:]
-    return nn.Identity(), model
+            cut = 2 if type(model[1]) is nn.MaxPool2d and not model[1].return_indices else 1
+            return model[0], model[1:cut], model[cut:]
+    return nn.Identity(), nn.Identity(), model
 
 
 @lru_cache(maxsize=16)

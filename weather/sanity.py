@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from scipy.stats import rankdata
 from torch import Tensor, nn
 
 MARGIN = 0.2  # how far above the null a correlation may lie before the explanation counts as insensitive
@@ -56,8 +55,13 @@ def spearman(a: Tensor | np.ndarray, b: Tensor | np.ndarray) -> float:
         raise ValueError(f"maps must have one shape, not {first.shape} and {second.shape}")
     if any(not np.isfinite(values).all() or values.min() == values.max() for values in (first, second)):
         return math.nan
-    u, v = (rankdata(values) - (values.size + 1) / 2 for values in (first, second))
+    u, v = (_centred_ranks(values) for values in (first, second))
     return float((u * v).sum() / math.sqrt((u * u).sum() * (v * v).sum()))
+
+
+def _centred_ranks(values: np.ndarray) -> np.ndarray:
+    _, place, ties = np.unique(values.ravel(), return_inverse=True, return_counts=True)
+    return (ties.cumsum() - (ties + values.size) / 2)[place]
 
 
 def model_free_attribution(x: Tensor, reference: Tensor, seed: int = 0) -> Tensor:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from weather.data.labels import label_parts
 from weather.learn.checkpoint import Card, load_checkpoint
 from weather.learn.inputs import evaluate, pick_device, to_probabilities
 from weather.learn.metrics import merge_classes
+from weather.learn.speed import accelerate
 from weather.settings import Checks
 from weather.storage import Arrays
 
@@ -47,7 +49,13 @@ class Explanation:
 class Classifier:
     def __init__(self, model: torch.nn.Module, card: Card, device: torch.device) -> None:
         self.model, self.card, self.classes = model, card, list(card.classes)
-        self._subject = Subject.from_card(model, card, device, card.preprocessing.mean)
+        self._device, self._fast = device, accelerate(model.to(device))
+
+    @cached_property
+    def _subject(self) -> Subject:
+        subject = Subject.from_card(self.model, self.card, self._device, self.card.preprocessing.mean)
+        subject.fast = self._fast
+        return subject
 
     def predict(self, images: ImageLike | Iterable[ImageLike], skip_bad: bool = False) -> list[Prediction]:
         """One prediction for each path, PIL image or uint8 RGB array. Unreadable files are all named in one error."""
@@ -88,10 +96,8 @@ class Classifier:
             return error.cause
 
     def _predict(self, images: list[ImageLike], pixels: np.ndarray) -> list[Prediction]:
-        steps, device = self.card.preprocessing, self._subject.device
-        logits = evaluate(
-            self._subject.fast, lambda i: steps(pixels[i], device), np.arange(len(pixels)), steps.size, device
-        )
+        steps, device = self.card.preprocessing, self._device
+        logits = evaluate(self._fast, lambda i: steps(pixels[i], device), np.arange(len(pixels)), steps.size, device)
         probabilities = to_probabilities(logits)
         parts = {part: merge_classes(probabilities, values) for part, values in label_parts(self.classes).items()}
         return [

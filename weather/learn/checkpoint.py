@@ -14,7 +14,7 @@ from weather.errors import InputError
 from weather.learn.inputs import Preprocessing
 from weather.learn.models import build
 from weather.learn.weights import load_exactly, read_state, state_digest
-from weather.settings import Study
+from weather.settings import BACKBONES, Study
 from weather.storage import FORMAT_VERSION, DamagedFile, Row, atomic, check_version, digest, plain
 
 
@@ -70,7 +70,8 @@ def load_checkpoint(
             f"{path} is a plain state dict. Give its architecture with --arch, "
             "and its classes, in the order of its outputs, with --class-names."
         )
-    with torch.random.fork_rng([]):
+    # Drawing weights only to replace them is most of the time of loading. Other architectures may need real tensors.
+    with torch.random.fork_rng([]), torch.device("meta" if card.arch in BACKBONES else "cpu"):
         model = build(card.arch, len(card.classes), card.head)
     load_exactly(model, state, f"{path} does not fit a {card.arch} with {len(card.classes)} classes")
     return model.eval(), card

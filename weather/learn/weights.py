@@ -121,8 +121,10 @@ def read_state(path: Path) -> State:
 
 
 def load_exactly(model: nn.Module, state: State, problem: str) -> None:
-    _check_keys(model.state_dict(), state, problem)
-    model.load_state_dict(state, strict=False)
+    """The model may be on the meta device."""
+    _check_keys(wanted := model.state_dict(), state, problem)
+    copies = {key: torch.empty_like(wanted[key], device="cpu").copy_(value) for key, value in state.items()}
+    model.load_state_dict(copies, strict=False, assign=True)
 
 
 def _check_keys(wanted: State, state: State, problem: str) -> None:

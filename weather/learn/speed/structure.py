@@ -17,7 +17,6 @@ from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from weather.learn.speed.convolution import FrozenConv, suits_winograd
 from weather.learn.speed.folding import fold_batch_norms
-from weather.learn.speed.pooling import MaxPool
 
 _CHAINS = {nn.Sequential, ops.Conv2dNormActivation, _Transition}
 _KEEP_THEIR_INPUT = {nn.Conv2d, BasicBlock, Bottleneck, _DenseBlock}  # a ReLU needs its output intact for its gradient
@@ -88,7 +87,7 @@ def _rewrite_layers(layers: list[nn.Module]) -> list[nn.Module]:
         if type(layer) is nn.Conv2d:
             rewritten.append(FrozenConv(_channels_last(layer)) if suits_winograd(layer) else _channels_last(layer))
         elif type(layer) is nn.MaxPool2d and type(previous) is nn.ReLU and type(following) in _KEEP_THEIR_INPUT:
-            rewritten[-1:] = [MaxPool(layer), nn.ReLU(inplace=True)]  # they commute, and pooling leaves fewer values
+            rewritten[-1:] = [layer, nn.ReLU(inplace=True)]  # they commute, and pooling leaves fewer values
         elif _commutes_with_average(previous, layer):
             rewritten.insert(-1, layer)  # DenseNet's transitions then convolve a quarter of the pixels
         else:

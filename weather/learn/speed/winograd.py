@@ -17,8 +17,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from weather.learn.speed import memory
-
 # Interpolation points for each tile size m, besides infinity. These round less than the customary 0, ±1, ±2.
 _POINTS = {3: (0, 1, -1, 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2), 5: (1, -1, 1 / 2, -1 / 2, 2, -2)}
 _MAX_PIXELS = 256 * 256  # bounds the memory of the row indices
@@ -50,8 +48,8 @@ class WinogradConv:
     def __init__(self, weight: Tensor, tile: int) -> None:
         self.tile = tile
         taps = weight.permute(2, 3, 1, 0).reshape(9, -1)  # [9, in * out]
-        self.weight = memory.empty((tile + 2) ** 2, weight.shape[1], len(weight))  # [points, in, out]
-        torch.mm(_both_axes(_evaluation(tile, 3)), taps, out=self.weight.flatten(1))
+        evaluated = _both_axes(_evaluation(tile, 3)) @ taps
+        self.weight = evaluated.view(-1, weight.shape[1], len(weight))  # [points, in, out]
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         images, _, height, width = x.shape
@@ -60,7 +58,7 @@ class WinogradConv:
         if steps == 1:
             y = self._convolve(x)
             return (y if bias is None else y.add_(bias)).permute(0, 3, 1, 2)
-        y = memory.empty(images, height, width, out_channels)
+        y = x.new_empty(images, height, width, out_channels)
         for source, target in zip(x.chunk(steps), y.chunk(steps), strict=True):
             torch.add(self._convolve(source), 0 if bias is None else bias, out=target)
         return y.permute(0, 3, 1, 2)
@@ -69,7 +67,7 @@ class WinogradConv:
         """The gradients of the input and of the 3 x 3 weights, given the output's: each step above, transposed."""
         points, channels, out_channels = self.weight.shape
         steps, x, grad = self._steps(x), x.detach().permute(0, 2, 3, 1), grad.permute(0, 2, 3, 1)
-        of_x, of_weight = memory.empty(*x.shape), memory.empty(*self.weight.shape)
+        of_x, of_weight = x.new_empty(x.shape), torch.empty_like(self.weight)
         for step, (source, above, target) in enumerate(zip(*(t.chunk(steps) for t in (x, grad, of_x)), strict=True)):
             geometry = (*source.shape[:3], self.tile)
             (to_tiles, _), (from_tiles, from_pixels) = _transforms(*geometry), _transposed_transforms(*geometry)
