@@ -6,55 +6,70 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from benchmarks.harness import Row
-from benchmarks.inputs import CLASSES, DEVICE, network
+from benchmarks.inputs import CLASSES, DEVICE, close, network
 from weather import adversarial
 from weather.data import demo
 from weather.learn.adapt.loop import adapt
+from weather.learn.adapt.methods import BETAS, DISCRIMINATOR_STEPS, new_method
 from weather.learn.adapt.problem import Problem
 from weather.learn.adapt.stages import split_stages
-from weather.learn.inputs import Preprocessing
+from weather.learn.inputs import Images, Preprocessing
 from weather.settings import Adaptation
 
-SIZE, COUNT = 128, 128
+SIZE, COUNT = 128, 2048 if DEVICE.type == "cuda" else 256
 SETTINGS = Adaptation(adapt_epochs=8, confidence=0.0)  # every image passes the gate, which is our slowest case
 
 
-def plain_loop(problem: Problem) -> np.ndarray:
-    model = copy.deepcopy(problem.model).requires_grad_(False).to(memory_format=torch.channels_last)
-    source, target = (split_stages(each, "resnet18") for each in (model, copy.deepcopy(model)))
+def plain_loop(problem: Problem, epochs: int) -> nn.Module:
+    models = [copy.deepcopy(problem.model).requires_grad_(False).to(memory_format=torch.channels_last) for _ in "st"]
+    source, target = (split_stages(model, problem.arch) for model in models)
     judge = adversarial.ConditionedDiscriminator(512, len(CLASSES)).to(DEVICE)
-    optimizers = [
-        torch.optim.Adam(part.parameters(), SETTINGS.adapt_rate) for part in (judge, target.tail.requires_grad_())
-    ]
-    predictions = []
-    for _ in range(SETTINGS.adapt_epochs):
+    trained = (judge, target.tail.requires_grad_())
+    optimizers = [torch.optim.Adam(part.parameters(), SETTINGS.adapt_rate, BETAS, fused=True) for part in trained]
+
+    def descend(optimizer: torch.optim.Optimizer, losses: Tensor) -> None:
+        optimizer.zero_grad()
+        losses.mean().backward()
+        optimizer.step()
+
+    for _ in range(epochs):
         for batch in problem.shuffled(SETTINGS.batch):
-            z_source, z = (
-                source.encoder(problem.view(problem.source, batch)),
-                target.encoder(problem.view(problem.target, batch)),
-            )
-            logits, strong = (
-                target.head(z),
-                target.head(target.encoder(problem.view(problem.target, batch, strong=True))),
-            )
+            z_source = source.encoder(problem.view(problem.source, problem.source_indices[batch]))
+            z = target.encoder(problem.view(problem.target, batch))
+            logits = target.head(z)
             p_source, p = source.head(z_source).softmax(dim=1), logits.softmax(dim=1).detach()
-            optimizers[0].zero_grad()
-            on_source = adversarial.domain_loss(judge(z_source, p_source), adversarial.SOURCE)
-            (on_source + adversarial.domain_loss(judge(z.detach(), p), adversarial.TARGET)).mean().backward()
-            optimizers[0].step()
-            optimizers[1].zero_grad()
-            regularisers = SETTINGS.entropy_weight * adversarial.entropy(logits)
-            regularisers += SETTINGS.consistency_weight * adversarial.consistency(logits, strong)
-            (0.2 * adversarial.encoder_loss(judge(z, p)) + regularisers).mean().backward()
-            optimizers[1].step()
+            for _ in range(DISCRIMINATOR_STEPS):
+                on_source = adversarial.domain_loss(judge(z_source, p_source), adversarial.SOURCE)
+                descend(optimizers[0], on_source + adversarial.domain_loss(judge(z.detach(), p), adversarial.TARGET))
+            strong = target.head(target.encoder(problem.view(problem.target, batch, strong=True)))
+            losses = SETTINGS.adversarial_weight * adversarial.encoder_loss(judge(z, p))
+            losses += SETTINGS.entropy_weight * adversarial.entropy(logits)
+            descend(optimizers[1], losses + SETTINGS.consistency_weight * adversarial.consistency(logits, strong))
         with torch.no_grad():
-            parts = np.array_split(problem.everyone, COUNT // 16)
-            predictions.append(
-                torch.cat([target.head(target.encoder(problem.plain(i))).argmax(dim=1) for i in parts]).cpu()
-            )
-    return torch.stack(predictions).numpy()
+            for part in np.split(problem.everyone, range(32, len(problem.everyone), 32)):
+                models[1](problem.plain(part)).argmax(dim=1)
+    return models[1]
+
+
+class FixedViews(Problem):
+    def view(self, images: Images, indices: np.ndarray, strong: bool = False) -> Tensor:
+        return self.preprocessing(images[indices] // (1 + strong), self.device)
+
+
+def take_the_same_step(problem: Problem) -> bool:
+    """The two draw other views and source images, so their updates are compared with fixed views of one."""
+    labels = torch.arange(len(CLASSES)).repeat(SETTINGS.batch)
+    one_batch = replace(problem, target_features=problem.target_features[: SETTINGS.batch])
+    fixed = FixedViews(**vars(replace(one_batch, source_indices=0 * labels.numpy(), source_labels=labels)))
+    torch.manual_seed(0)
+    ours = new_method("wa-adda", fixed, SETTINGS, torch.ones(SETTINGS.batch))
+    ours.train_epoch()
+    torch.manual_seed(0)
+    before, *after = (model.layer4[1].conv1.weight for model in (problem.model, ours.model, plain_loop(fixed, 1)))
+    return close(after[0] - before, after[1] - before, 0.1)
 
 
 def rows() -> Iterator[Row]:
@@ -69,8 +84,8 @@ def rows() -> Iterator[Row]:
         f"Eight WA-ADDA epochs, resnet18, {SIZE} px, {COUNT} images",
         "Plain loop over both encoders",
         2,
-        lambda: adapt("wa-adda", replace(problem), SETTINGS, seed=0).predictions[1:],
-        lambda: plain_loop(problem),
-        lambda ours, peer: (ours[0] == peer[0]).mean() > 0.8,  # the two draw other views, and then drift apart
+        lambda: adapt("wa-adda", replace(problem), SETTINGS, seed=0),
+        lambda: plain_loop(problem, SETTINGS.adapt_epochs),
+        lambda *_: take_the_same_step(problem),
         1,
     )

@@ -1,51 +1,77 @@
-"""What `weather predict` does for a folder, loading the checkpoint included, against a plain torchvision loop."""
+"""Predicting a folder, loading the checkpoint included, against a plain torchvision loop."""
 
+import csv
+import subprocess
+import sys
 from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import torch
-import torchvision
-from torch.utils.data import DataLoader, Subset
 
 import weather
+from benchmarks import plain_predict
 from benchmarks.harness import Row, fastest
-from benchmarks.inputs import CLASSES, DEVICE, close, image_folder, network, plain_transform, scratch
+from benchmarks.inputs import CLASSES, close, image_folder, network, scratch
 from weather import ranks
-from weather.attribution import exact_eval
+
+JPEG, PNG = (640, 360, ".jpg"), (1920, 1080, ".png")
 
 
-def row(arch: str, count: int, width: int, height: int, suffix: str, target: float) -> Row:
-    folder = torchvision.datasets.ImageFolder(image_folder(max(count, 80), width, height, suffix), plain_transform(224))
-    files, path = [file for file, _ in folder.samples[:count]], scratch() / "model.pt"
-    torch.save(network(arch).state_dict(), path)
+def prepare(arch: str, count: int, kind: tuple, layouts: tuple[int, ...]) -> tuple[Path, Path, tuple]:
+    """The weights, the images, and the peer's best batch size, workers and layout."""
+    weights, trial = scratch() / "model.pt", image_folder(min(count, 32 if arch == "resnet18" else 8), *kind)
+    torch.save(network(arch).state_dict(), weights)
+    loading = [(8, 0), (8, ranks.cores()), (16, ranks.cores())] if arch == "resnet18" else [(8, 0)]
+    settings = [(*loader, layout) for loader, layout in product(loading, layouts)]
+    best = fastest(settings, lambda setting: plain_predict.probabilities(weights, arch, len(CLASSES), trial, *setting))
+    return weights, image_folder(count, *kind), best
 
-    def ours() -> np.ndarray:
-        return np.array([list(p.probabilities.values()) for p in weather.load(path, arch, CLASSES).predict(files)])
 
-    def peer(setting: tuple[int, int], count: int = count) -> torch.Tensor:
-        model = torchvision.models.get_model(arch, num_classes=len(CLASSES)).to(DEVICE)
-        model.load_state_dict(torch.load(path))
-        loader = DataLoader(Subset(folder, range(count)), setting[0], num_workers=setting[1])
-        with exact_eval(model, DEVICE), torch.inference_mode():
-            return torch.cat([model(x.to(DEVICE)).softmax(dim=1) for x, _ in loader])
+def describe(arch: str, count: int, kind: tuple) -> str:
+    return f"{arch}, {count:,} {kind[2][1:].upper()} of {kind[0]} x {kind[1]}"
 
-    settings = [(8, 0), (8, ranks.cores()), (32, ranks.cores())] if count >= 80 else [(8, 0)]
-    best = fastest(settings, lambda setting: peer(setting, min(count, 32)))
-    name = f"Predict, {arch}, {count:,} {suffix[1:].upper()} of {width} x {height}"
+
+def command_row(count: int, layouts: tuple[int, ...], target: float) -> Row:
+    weights, folder, best = prepare("resnet18", count, JPEG, layouts)
+
+    def output(*arguments: object) -> str:
+        return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=True).stdout
+
+    def same(ours: str, peer: str) -> bool:
+        found = [float(row["probability"]) for row in csv.DictReader(ours.splitlines())]
+        return close(np.array(found), np.array(peer.split(), dtype=float), 1e-4)
+
     return Row(
-        name,
-        "torchvision loop",
+        f"`weather predict`, {describe('resnet18', count, JPEG)}",
+        "torchvision script" + ", channels-last" * best[2],
         target,
-        ours,
-        lambda: peer(best),
-        lambda a, b: close(a, b, 1e-4),
+        lambda: output("-m", "weather", "predict", weights, folder, "--arch", "resnet18", "--class-names", *CLASSES),
+        lambda: output(plain_predict.__file__, weights, "resnet18", len(CLASSES), folder, *best),
+        same,
         1 if count > 1 else 3,
     )
 
 
+def library_row(arch: str, count: int, kind: tuple) -> Row:
+    weights, folder, best = prepare(arch, count, kind, (0, 1))
+    return Row(
+        f"`load` and `predict`, {describe(arch, count, kind)}",
+        "torchvision loop" + ", channels-last" * best[2],
+        1,
+        lambda: weather.load(weights, arch, CLASSES).predict(sorted(folder.glob("*/*"))),
+        lambda: plain_predict.probabilities(weights, arch, len(CLASSES), folder, *best),
+        lambda ours, peer: close(np.array([[*found.probabilities.values()] for found in ours]), peer, 1e-4),
+        2 if count > 1 else 5,
+    )
+
+
 def rows() -> Iterator[Row]:
-    yield row("resnet18", 1000, 640, 360, ".jpg", 2)
-    yield row("resnet18", 80, 1920, 1080, ".png", 1)
-    yield row("resnet18", 1, 640, 360, ".jpg", 1)
+    yield command_row(2000, layouts=(0,), target=2)
+    yield command_row(2000, layouts=(1,), target=2)
+    yield command_row(1, layouts=(0, 1), target=1)
+    yield library_row("resnet18", 80, PNG)
+    yield library_row("resnet18", 1, JPEG)
     for arch in ("resnet50", "densenet121", "efficientnet_b0", "vgg16_bn"):
-        yield row(arch, 24, 640, 360, ".jpg", 1)
+        yield library_row(arch, 32, JPEG)

@@ -1,6 +1,7 @@
 """`accelerate` against the unmodified model, and its kernels against torch's own."""
 
 import copy
+import io
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from weather.learn.speed import accelerate
 from weather.learn.speed.convolution import FrozenConv
+from weather.learn.speed.packing import PackedWinogradConv
 from weather.learn.speed.winograd import WinogradConv, best_tile
 
 
@@ -87,10 +89,11 @@ def test_backbones_keep_their_function_and_start_with_a_convolution(name):
 
 
 @pytest.mark.parametrize("tile", [3, 4, 5])
-@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 2, 9), (3, 7, 7), (2, 14, 5), (7, 90, 83)])
-def test_winograd_matches_conv2d(tile, shape):
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 2, 9), (3, 7, 7), (2, 14, 5), (4, 15, 13), (7, 90, 83)])
+@pytest.mark.parametrize("kernel", [WinogradConv, PackedWinogradConv])
+def test_winograd_matches_conv2d(kernel, tile, shape):
     x, weight, bias = torch.randn(shape[0], 5, *shape[1:]), torch.randn(11, 5, 3, 3), torch.randn(11)
-    assert error(WinogradConv(weight, tile)(x, bias), F.conv2d(x, weight, bias, padding=1)) < 1e-5
+    assert error(kernel(weight, tile)(x, bias), F.conv2d(x, weight, bias, padding=1)) < 1e-5
 
 
 def test_frozen_convolution_has_exact_first_and_second_derivatives():
@@ -199,6 +202,16 @@ def test_gradients_work_after_inference_mode():
         assert error(fast(x), model(x)) < 1e-5
     assert_same_function(fast, model, x)
     assert_same_function(copy.deepcopy(fast), model, x)
+
+
+def test_moving_a_used_copy_or_turning_onednn_off_changes_nothing():
+    model, x = small_net(), torch.randn(4, 3, 32, 32)
+    fast, buffer = accelerate(model), io.BytesIO()
+    assert_same_function(fast, model, x)
+    torch.save(fast, buffer)
+    assert_same_function(torch.load(io.BytesIO(buffer.getvalue()), weights_only=False), model, x)
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        assert_same_function(fast, model, x)
 
 
 def test_empty_batches_and_function_transforms():

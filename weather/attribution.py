@@ -5,6 +5,7 @@ its own precision, and leave its modes, buffers, gradients and hooks, and the gl
 """
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -82,8 +83,8 @@ def integrated_gradients(
         raise ValueError(f"node counts and chunk must be positive, not nodes={nodes}, chunk={chunk}")
     if not x.is_floating_point() or len(x) == 0:
         raise ValueError(f"x must be a floating-point batch of at least one input, not {x.dtype} {list(x.shape)}")
-    images_at_once = 64 if x.is_cuda else 8
-    chunk = chunk or min(128, max(1, images_at_once * 3 * 224 * 224 // x[0].numel()))
+    fitting = (64 if x.is_cuda else 8) * 3 * 224 * 224 / x[0].numel()
+    chunk = chunk or 2 ** min(7, max(0, round(math.log2(fitting))))
 
     with exact_eval(model, x.device):
         x = x.detach().clone()

@@ -1,7 +1,9 @@
 """What every command shares: its common options, and ending with a message rather than a traceback."""
 
 import argparse
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -23,6 +25,9 @@ def as_command() -> Iterator[None]:
     # Huge pages make training an eighth quicker on Linux. torch reads this at its first allocation.
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Collecting among torch's million objects takes a second of starting and ending.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # names and CSV, whatever the locale
     try:

@@ -78,7 +78,7 @@ def mask_cells(x: Tensor, ranking: Tensor, count: int, fill: Fill) -> Tensor:
     return torch.where(mask, values[:, None, None] if values.ndim == 1 else values, x)
 
 
-def blurred(x: Tensor, cells: int = 7) -> Tensor:
+def blurred(x: Tensor, cells: float = 7) -> Tensor:
     """A fill that keeps colour and removes texture: x under a Gaussian whose sigma is half a cell."""
 
     def gaussian(side: int) -> Tensor:

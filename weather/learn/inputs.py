@@ -1,5 +1,6 @@
 """From cached pixels to a network's input and on to its probabilities."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -65,8 +66,8 @@ def batches(indices: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def evaluation_batch(size: int, device: torch.device) -> int:
-    """How many images of this size to run at once: on a CPU, few enough to stay in its caches."""
-    return max(1, min(256, (128 if device.type == "cuda" else 8) * 224**2 // size**2))
+    """How many images of this size to run at once: a power of two, and on a CPU few enough to stay in its caches."""
+    return 2 ** min(8, max(0, round(math.log2((128 if device.type == "cuda" else 8) * 224**2 / size**2))))
 
 
 def evaluate(

@@ -63,8 +63,8 @@ class Adversarial(Method):
         }
 
     def train_epoch(self) -> None:
-        with fast_training(self.stages.tail):
-            for batch in self.problem.shuffled(self.settings.batch):
+        for batch in self.problem.shuffled(self.settings.batch):
+            with fast_training(self.stages.tail):
                 self._step(batch)
 
     def _step(self, batch: np.ndarray) -> None:

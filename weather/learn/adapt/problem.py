@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.transforms.v2.functional import gaussian_blur
 
 from weather.learn.adapt.stages import split_stages
-from weather.learn.inputs import Images, Preprocessing, batches, evaluate, flip, jitter, to_rgb
+from weather.learn.inputs import Images, Preprocessing, batches, evaluate, evaluation_batch, flip, jitter, to_rgb
 from weather.learn.speed import accelerate
+from weather.masking import blurred
 
 SOURCE_VIEWS = 2  # the source encoder is frozen, so that its features for a few views serve every epoch
 SMALLEST_CROP = 0.8  # of each side
@@ -59,14 +59,13 @@ class Problem:
         grid = F.affine_grid(crops, list(rgb.shape), align_corners=False)
         rgb = flip(F.grid_sample(rgb, grid, padding_mode="border", align_corners=False))
         if strong:
-            rgb = gaussian_blur(
-                jitter(rgb, STRONG_JITTER * self.may_jitter), [5, 5], [0.1 + 1.4 * torch.rand(()).item()]
-            )
+            sigma = 0.1 + 1.4 * torch.rand(()).item()
+            rgb = blurred(jitter(rgb, STRONG_JITTER * self.may_jitter), cells=rgb.shape[-1] / (2 * sigma))
         return self.preprocessing.normalise(rgb).contiguous(memory_format=torch.channels_last)
 
     def through_trunk(self, x: Tensor) -> Tensor:
         with torch.no_grad():
-            return torch.cat([self.trunk(part) for part in x.split(len(x) if x.is_cuda else 16)])
+            return torch.cat([self.trunk(part) for part in x.split(evaluation_batch(x.shape[-1], x.device))])
 
     def on_target(self, module: nn.Module, after_trunk: bool = False) -> Tensor:
         """The module's output for every plain target image, or for the frozen trunk's output."""
@@ -86,10 +85,8 @@ class Problem:
     @cached_property
     def source_views(self) -> Tensor:
         """[views, N, d], under seeds of their own, so that it does not matter which method asks first."""
-        encoder, indices = (
-            accelerate(split_stages(self.model, self.arch).encoder),
-            np.tile(self.source_indices, SOURCE_VIEWS),
-        )
+        encoder = nn.Sequential(self.trunk, accelerate(split_stages(self.model, self.arch).tail))
+        indices = np.tile(self.source_indices, SOURCE_VIEWS)
 
         def weak(batch: np.ndarray) -> Tensor:
             return self.view(self.source, batch)

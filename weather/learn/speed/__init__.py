@@ -4,6 +4,7 @@ structure.py    which modules are recognised, and how each is rebuilt
 folding.py      batch norm folded into the convolution before it
 convolution.py  the layer that picks a method for each input, and its input gradient
 winograd.py     3 x 3 convolution with a quarter of the multiplications
+packing.py      its products, on weights that are packed once
 training.py     the same convolution for weights that are being trained
 """
 

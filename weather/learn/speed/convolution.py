@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from weather.learn.speed.packing import PackedWinogradConv
 from weather.learn.speed.winograd import WinogradConv, best_tile
 
 
@@ -41,6 +42,9 @@ class FrozenConv(nn.Module):
         # Built on first use. Threads that race build the same kernel twice, which is harmless.
         self._kernels: dict[tuple[int, bool], WinogradConv] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_kernels": {}}  # packed weights can be neither copied nor saved
+
     def forward(self, x: Tensor) -> Tensor:
         fits = is_plain_cpu_batch(x) and (x.dtype, x.shape[1]) == (self.weight.dtype, self.weight.shape[1])
         tile = best_tile(x, len(self.weight)) if fits and self.weight.is_cpu and not self.weight.requires_grad else None
@@ -51,7 +55,7 @@ class FrozenConv(nn.Module):
     def kernel(self, tile: int, transposed: bool) -> WinogradConv:
         if (tile, transposed) not in self._kernels:
             weight = self.weight.transpose(0, 1).flip(2, 3) if transposed else self.weight
-            self._kernels[tile, transposed] = WinogradConv(weight, tile)
+            self._kernels[tile, transposed] = PackedWinogradConv(weight, tile)
         return self._kernels[tile, transposed]
 
 

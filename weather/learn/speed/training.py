@@ -1,8 +1,8 @@
 """Winograd convolution for weights that are being trained, and so are transformed at every step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,10 +16,13 @@ _MIN_PIXELS = 800  # in a batch; fewer do not pay for transforming the weights a
 
 @contextmanager
 def fast_training(model: nn.Module) -> Iterator[None]:
-    """Within the block, the model's 3 x 3 convolutions use Winograd's method on a CPU, wherever that is quicker."""
+    """Within the block, the model's 3 x 3 convolutions use Winograd's method on a CPU, wherever that is quicker.
+
+    The block holds one step's forward passes: they share the transformed weights.
+    """
     layers = [layer for layer in model.modules() if suits_winograd(layer)]
     for layer in layers:
-        layer.forward = partial(_forward, layer)
+        layer.forward = partial(_forward, layer, cache(partial(WinogradConv, layer.weight)))
     try:
         yield
     finally:
@@ -27,17 +30,17 @@ def fast_training(model: nn.Module) -> Iterator[None]:
             del layer.forward
 
 
-def _forward(layer: Any, x: Tensor) -> Tensor:
+def _forward(layer: Any, kernel: Callable[[int], WinogradConv], x: Tensor) -> Tensor:
     pays = is_plain_cpu_batch(x) and x[:, 0].numel() >= _MIN_PIXELS
     tile = best_tile(x, layer.out_channels) if pays else None
-    return nn.Conv2d.forward(layer, x) if tile is None else _Convolve.apply(x, layer.weight, layer.bias, tile)
+    return nn.Conv2d.forward(layer, x) if tile is None else _Convolve.apply(x, layer.weight, layer.bias, kernel(tile))
 
 
 class _Convolve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, tile: int) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, kernel: WinogradConv) -> Tensor:
         ctx.save_for_backward(x)
-        ctx.kernel, ctx.has_bias = WinogradConv(weight, tile), bias is not None
+        ctx.kernel, ctx.has_bias = kernel, bias is not None
         return ctx.kernel(x, bias).detach()  # autograd forbids in-place changes to an output that is a view
 
     @staticmethod

@@ -33,7 +33,7 @@ def best_tile(x: Tensor, out_channels: int) -> int | None:
 
     def cost(tile: int) -> float:
         """In multiply-adds of a direct convolution. The factors are measured."""
-        points, tiles = (tile + 2) ** 2, images * _tiles(height, width, tile)
+        points, tiles = (tile + 2) ** 2, images * count_tiles(height, width, tile)
         products = 1.15 * points * (tiles + _WEIGHT_READ) * channels * out_channels
         transforms = 1.5 * points**2 * tiles * (channels + out_channels)
         return products + transforms + _CALL_OVERHEAD
@@ -46,31 +46,30 @@ class WinogradConv:
     """A 3 x 3 convolution with stride 1 and padding 1. It returns channels-last images and records no gradient."""
 
     def __init__(self, weight: Tensor, tile: int) -> None:
-        self.tile = tile
-        taps = weight.permute(2, 3, 1, 0).reshape(9, -1)  # [9, in * out]
-        evaluated = _both_axes(_evaluation(tile, 3)) @ taps
-        self.weight = evaluated.view(-1, weight.shape[1], len(weight))  # [points, in, out]
+        self.taps, self.tile, self.points = weight, tile, (tile + 2) ** 2
+
+    @functools.cached_property
+    def weight(self) -> Tensor:
+        return evaluate_weight(self.taps, self.tile)
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        images, _, height, width = x.shape
-        steps, out_channels = self._steps(x), self.weight.shape[2]
-        x = x.detach().permute(0, 2, 3, 1)
-        if steps == 1:
+        step, x = self._step(x), x.detach().permute(0, 2, 3, 1)
+        if len(x) <= step:
             y = self._convolve(x)
             return (y if bias is None else y.add_(bias)).permute(0, 3, 1, 2)
-        y = x.new_empty(images, height, width, out_channels)
-        for source, target in zip(x.chunk(steps), y.chunk(steps), strict=True):
+        y = x.new_empty(*x.shape[:3], len(self.taps))
+        for source, target in zip(x.split(step), y.split(step), strict=True):
             torch.add(self._convolve(source), 0 if bias is None else bias, out=target)
         return y.permute(0, 3, 1, 2)
 
     def gradients(self, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
         """The gradients of the input and of the 3 x 3 weights, given the output's: each step above, transposed."""
         points, channels, out_channels = self.weight.shape
-        steps, x, grad = self._steps(x), x.detach().permute(0, 2, 3, 1), grad.permute(0, 2, 3, 1)
+        size, x, grad = self._step(x), x.detach().permute(0, 2, 3, 1), grad.permute(0, 2, 3, 1)
         of_x, of_weight = x.new_empty(x.shape), torch.empty_like(self.weight)
-        for step, (source, above, target) in enumerate(zip(*(t.chunk(steps) for t in (x, grad, of_x)), strict=True)):
+        for step, (source, above, target) in enumerate(zip(*(t.split(size) for t in (x, grad, of_x)), strict=True)):
             geometry = (*source.shape[:3], self.tile)
-            (to_tiles, _), (from_tiles, from_pixels) = _transforms(*geometry), _transposed_transforms(*geometry)
+            (to_tiles, _), (from_tiles, from_pixels) = tile_transforms(*geometry), _transposed_transforms(*geometry)
             transformed = to_tiles(source.contiguous().view(-1, channels)).view(-1, points, channels)
             of_products = from_pixels(above.contiguous().view(-1, out_channels)).view(points, -1, out_channels)
             of_weight.baddbmm_(transformed.permute(1, 2, 0), of_products, beta=min(step, 1))
@@ -78,22 +77,28 @@ class WinogradConv:
         taps = _both_axes(_evaluation(self.tile, 3)).T @ of_weight.flatten(1)  # [9, in * out]
         return of_x.permute(0, 3, 1, 2), taps.view(3, 3, channels, out_channels).permute(3, 2, 0, 1)
 
-    def _steps(self, x: Tensor) -> int:
-        """Wide layers take more images a step, since each step reads all the weights."""
-        tiles, points, widest = _tiles(x.shape[2], x.shape[3], self.tile), len(self.weight), max(self.weight.shape[1:])
-        return ceil(len(x) / max(_STEP_ELEMENTS // (points * tiles * widest), widest // 2 // tiles, 1))
+    def _step(self, x: Tensor) -> int:
+        """How many images to take at once. Wide layers take more, since each step reads all the weights."""
+        tiles, widest = count_tiles(x.shape[2], x.shape[3], self.tile), max(self.taps.shape[:2])
+        return max(_STEP_ELEMENTS // (self.points * tiles * widest), widest // 2 // tiles, 1)
 
     def _convolve(self, x: Tensor) -> Tensor:
         images, height, width, _ = x.shape
         points, channels, out_channels = self.weight.shape
-        to_tiles, to_pixels = _transforms(images, height, width, self.tile)
+        to_tiles, to_pixels = tile_transforms(images, height, width, self.tile)
         transformed = to_tiles(x.contiguous().view(-1, channels)).view(-1, points, channels)  # [tiles, points, in]
         products = torch.bmm(transformed.transpose(0, 1), self.weight)  # [points, tiles, out]
         return to_pixels(products.view(-1, out_channels)).view(images, height, width, out_channels)
 
 
-def _tiles(height: int, width: int, tile: int) -> int:
+def count_tiles(height: int, width: int, tile: int) -> int:
     return ceil(height / tile) * ceil(width / tile)
+
+
+def evaluate_weight(weight: Tensor, tile: int) -> Tensor:
+    """G g G' for each pair of channels: [out, in, 3, 3] -> [points, in, out]."""
+    taps = weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
+    return (_both_axes(_evaluation(tile, 3)) @ taps).view(-1, weight.shape[1], len(weight))
 
 
 def _evaluation(tile: int, terms: int) -> Tensor:
@@ -135,9 +140,14 @@ def _row_sums(rows: Tensor, weights: Tensor, images: int, rows_an_image: int) ->
 
 
 @functools.lru_cache(maxsize=32)
-def _transforms(images: int, height: int, width: int, tile: int) -> tuple[_RowSums, _RowSums]:
-    """B' d B, from pixels to rows ordered [tiles, points], and A' p A, from rows ordered [points, tiles] to pixels."""
-    tiles, span, points = _tiles(height, width, tile), tile + 2, (tile + 2) ** 2
+def tile_transforms(
+    images: int, height: int, width: int, tile: int, by_tile: bool = False
+) -> tuple[_RowSums, _RowSums]:
+    """B' d B, from pixels to rows ordered [tiles, points], and A' p A, back to pixels.
+
+    The second reads rows ordered [points, tiles], or with `by_tile` [tiles, points].
+    """
+    tiles, span, points = count_tiles(height, width, tile), tile + 2, (tile + 2) ** 2
     pixels = torch.arange(height * width, dtype=torch.int32, device="cpu")
     padded = F.pad(pixels.view(height, width), (1, 1 + -width % tile, 1, 1 + -height % tile), value=-1)
     windows = padded.unfold(0, span, tile).unfold(1, span, tile).reshape(tiles, points)
@@ -146,14 +156,15 @@ def _transforms(images: int, height: int, width: int, tile: int) -> tuple[_RowSu
 
     y, x = pixels // width, pixels % width
     home = y // tile * ceil(width / tile) + x // tile  # the tile of each pixel
-    products = home.view(-1, 1) + images * tiles * pixels.new_tensor(range(points))  # [pixels, points]
+    tile_stride, point_stride = (points, 1) if by_tile else (1, images * tiles)
+    products = tile_stride * home.view(-1, 1) + point_stride * pixels.new_tensor(range(points))  # [pixels, points]
     collect = _both_axes(_evaluation(tile, tile)).T[y % tile * tile + x % tile]  # [pixels, points]
-    return to_tiles, _row_sums(products, collect, images, tiles)
+    return to_tiles, _row_sums(products, collect, images, tiles * tile_stride)
 
 
 @functools.lru_cache(maxsize=32)
 def _transposed_transforms(images: int, height: int, width: int, tile: int) -> tuple[_RowSums, _RowSums]:
-    """The transposes of `_transforms`: from rows ordered [points, tiles] to pixels, and from pixels to such rows."""
-    to_tiles, to_pixels = _transforms(images, height, width, tile)
+    """Their transposes: from rows ordered [points, tiles] to pixels, and from pixels to such rows."""
+    to_tiles, to_pixels = tile_transforms(images, height, width, tile)
     places = torch.arange(len(to_tiles.offsets) - 1, device="cpu").view((tile + 2) ** 2, -1).T.flatten()
     return to_tiles.transposed(images * height * width, places), to_pixels.transposed(len(places))
