@@ -7,7 +7,7 @@ Without them, a small preset runs on generated scenes.
 import argparse
 from pathlib import Path
 
-from weather import command
+from weather import arguments, command
 from weather.data import demo
 from weather.data.domains import list_domains, prepare_domains
 from weather.data.sources import write_demo
@@ -24,7 +24,7 @@ from weather.settings import ADAPTATION_METHODS, DEMO_ADAPTATION, Adaptation
 def main(argv: list[str] | None = None) -> None:
     options = parse_options(argv)
     sources, targets = options.source, options.target
-    settings = command.settings_from(Adaptation() if sources else DEMO_ADAPTATION, options)
+    settings = arguments.settings_from(Adaptation() if sources else DEMO_ADAPTATION, options)
     device = pick_device(options.device)
 
     with open_run(options.out or default_out(targets and targets[0], settings.size), device.type == "cuda") as out:
@@ -54,19 +54,19 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def parse_options(argv: list[str] | None) -> argparse.Namespace:
-    parser = command.script_parser(__doc__)
+    parser = arguments.script_parser(__doc__)
     add = parser.add_argument
     add("--source", type=Path, nargs="+", metavar="PATH", help="labelled folders or CSVs, pooled (the demo)")
     add("--target", type=Path, nargs="+", metavar="PATH", help="the images to adapt to; labels are optional")
     add("--target-test", type=Path, nargs="+", default=[], metavar="PATH", help="labelled images that are only scored")
     add("--classes", nargs="+", metavar="NAME", help="keep only these (all that the sources have)")
-    command.add_fits(parser, "--backbones")
+    arguments.add_fits(parser, "--backbones")
     add("--methods", nargs="+", choices=ADAPTATION_METHODS, metavar="METHOD", help=", ".join(ADAPTATION_METHODS))
-    add("--adapt-epochs", type=command.whole(1, 10_000), metavar="N", help="epochs of adaptation (30)")
-    add("--adapt-rate", type=command.positive, metavar="RATE", help="Adam's, for the adversarial methods (5e-5)")
+    add("--adapt-epochs", type=arguments.whole(1, 10_000), metavar="N", help="epochs of adaptation (30)")
+    add("--adapt-rate", type=arguments.positive, metavar="RATE", help="Adam's, for the adversarial methods (5e-5)")
     add("--condition-on", choices=["probabilities", "logits"], help="what the discriminator sees of the prediction")
     add("--select", choices=["label-free", "oracle"], help="oracle is the paper's protocol, which uses target labels")
-    command.add_demo_frames(parser, least=25)
+    arguments.add_demo_frames(parser, least=25)
     options = parser.parse_args(argv)
     if bool(options.source) != bool(options.target):
         parser.error("give both --source and --target, or neither for the demo")

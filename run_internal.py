@@ -3,7 +3,7 @@
 With --data the defaults are the paper's protocol. Without it, a small preset runs on generated scenes.
 """
 
-from weather import command
+from weather import arguments, command
 from weather.data.collection import prepare
 from weather.data.sources import list_data
 from weather.data.splits import internal_split
@@ -17,11 +17,11 @@ from weather.settings import DEMO_STUDY, Study
 
 @command.as_command()
 def main(argv: list[str] | None = None) -> None:
-    parser = command.script_parser(__doc__)
-    command.add_data(parser)
-    command.add_fits(parser)
+    parser = arguments.script_parser(__doc__)
+    arguments.add_data(parser)
+    arguments.add_fits(parser)
     options = parser.parse_args(argv)
-    study = command.settings_from(Study() if options.data else DEMO_STUDY, options)
+    study = arguments.settings_from(Study() if options.data else DEMO_STUDY, options)
     device = pick_device(options.device)
 
     with open_run(options.out or default_out(options.data, study.size), device.type == "cuda") as out:

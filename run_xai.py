@@ -8,7 +8,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from weather import command
+from weather import arguments, command
 from weather.audit.audit import Audit
 from weather.audit.case import METHODS
 from weather.audit.panel import choose_pool
@@ -33,20 +33,20 @@ ARCH, SEED = "resnet18", 42  # the paper's designated model
 @command.as_command()
 def main(argv: list[str] | None = None) -> None:
     options = parse_options(argv)
-    checks = command.settings_from(Checks() if options.data else DEMO_CHECKS, options)
-    study = command.settings_from(
+    checks = arguments.settings_from(Checks() if options.data else DEMO_CHECKS, options)
+    study = arguments.settings_from(
         replace(Study() if options.data else DEMO_STUDY, models=(ARCH,), seeds=(SEED,)), options
     )
     device = pick_device(options.device)
     if options.checkpoint:
-        model, card = load_checkpoint(options.checkpoint, **command.foreign(options))
+        model, card = load_checkpoint(options.checkpoint, **arguments.foreign(options))
         study = replace(study, size=card.preprocessing.size, resize=card.preprocessing.resize)
 
     with open_run(options.out or default_out(options.data, study.size), device.type == "cuda") as out:
         designated = model_path(out / "internal", ARCH, SEED)
         is_fitted = not options.checkpoint and designated.exists()
         if is_fitted:  # options that are left out are those that it was trained with
-            study = command.settings_from(read_card(designated).as_study(study), options)
+            study = arguments.settings_from(read_card(designated).as_study(study), options)
         listing = list_data(options.data, out, study)
         regions = find_regions(listing, options.regions, parse_region_ids(options.region_ids))
 
@@ -90,10 +90,10 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def parse_options(argv: list[str] | None) -> argparse.Namespace:
-    parser = command.script_parser(__doc__)
-    command.add_data(parser)
-    command.add_nodes(parser)
-    add, count = parser.add_argument, command.whole(1, 100_000)
+    parser = arguments.script_parser(__doc__)
+    arguments.add_data(parser)
+    arguments.add_nodes(parser)
+    add, count = parser.add_argument, arguments.whole(1, 100_000)
     add("--per-class", type=count, metavar="N", help="correct predictions of each class in the panel (10)")
     add("--max-errors", type=count, metavar="N", help=f"the most errors in the panel ({Checks.max_errors})")
     add("--regions", type=Path, metavar="DIR", help="label images, to compare regions' attribution with their area")
@@ -102,7 +102,7 @@ def parse_options(argv: list[str] | None) -> argparse.Namespace:
     add("--node-change", action="store_true", help="also measure IG's pixelwise change between node counts")
     add("--roar", nargs="*", choices=METHODS, metavar="METHOD", help="also remove and retrain (grad-cam)")
     add("--checkpoint", type=Path, metavar="FILE", help="audit this model, with no training")
-    command.add_foreign(parser)
+    arguments.add_foreign(parser)
     options = parser.parse_args(argv)
     options.roar = ["grad-cam"] if options.roar == [] else options.roar
     unused = ("epochs", "weights", "resize", "roar") if options.checkpoint else ("arch", "class_names", "mean", "std")

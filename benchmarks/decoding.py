@@ -8,7 +8,8 @@ from PIL import Image
 
 from benchmarks.harness import Row
 from benchmarks.inputs import image_folder, scratch
-from weather.data.cache import Decoded, decode, threads
+from weather import ranks
+from weather.data.cache import Decoded, decode
 
 
 def rows() -> Iterator[Row]:
@@ -19,7 +20,7 @@ def rows() -> Iterator[Row]:
             image.load()
 
     def floor() -> None:
-        with threads() as pool:
+        with ranks.threads() as pool:
             list(pool.map(bare, files))
 
     def same(decoded: Decoded, _: None) -> bool:

@@ -40,7 +40,7 @@ def best_captum(model: nn.Module, x: Tensor, batches: tuple[int, ...]) -> tuple[
 def ig_row(arch: str, size: int, nodes: int, target: float, batches: tuple[int, ...], repeats: int) -> Row:
     model, x = network(arch), one_input(size)
     black, fast, captum = Preprocessing().normalise(0 * x), weather.accelerate(model), best_captum(model, x, batches)[1]
-    integrated_gradients(fast, x, black, 0, nodes=nodes if nodes < 64 else 8)  # the peer's trials have warmed it too
+    integrated_gradients(fast, x, black, 0, nodes=128 if size < 100 else 32)  # as its trials have warmed the peer
     return Row(
         f"IG, {arch}, {size} px, {nodes} nodes",
         "Captum",

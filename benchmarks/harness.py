@@ -1,5 +1,6 @@
 """Time two ways of doing one job in turns, and check that they agree."""
 
+import ctypes
 import gc
 import re
 import time
@@ -24,6 +25,7 @@ class Row:
     peer: Callable[[], Any]
     same: Callable[[Any, Any], bool]
     repeats: int = 3
+    in_process: bool = True  # the memory of other processes is not measured
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -44,6 +46,7 @@ def with_peak(work: Callable[[], Any]) -> tuple[float, Any, float]:
     gc.collect()
     if not Path("/proc/self/clear_refs").exists():
         return *timed(work), float("nan")
+    ctypes.CDLL(None).malloc_trim(0)  # or the work would reuse, unseen, what earlier work freed
     Path("/proc/self/clear_refs").write_text("5")
     before = _peak_megabytes()
     return *timed(work), _peak_megabytes() - before
@@ -58,7 +61,7 @@ def measure(row: Row) -> tuple[str, bool]:
     runs = [(with_peak(row.ours), with_peak(row.peer)) for _ in range(row.repeats)]
     sides = list(zip(*runs, strict=True))
     ours, peer = (min(seconds for seconds, _, _ in side) for side in sides)
-    peaks = " / ".join(f"{max(peak for _, _, peak in side):.0f}" for side in sides)
+    peaks = " / ".join(f"{max(peak for _, _, peak in side):.0f}" for side in sides) if row.in_process else ""
     same = bool(row.same(runs[0][0][1], runs[0][1][1]))
     target = f"{row.target:g}x" + " (missed)" * (peer / ours < row.target)
     cells = [row.name, row.peer_name, f"{ours:.3g}", f"{peer:.3g}", f"{peer / ours:.2f}x", target, peaks]

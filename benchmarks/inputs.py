@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision import transforms
 
+from weather import ranks
 from weather.data import demo
-from weather.data.cache import threads
 from weather.learn.inputs import pick_device
 from weather.learn.weights import SECOND_PAPER, pretrained
 from weather.settings import IMAGENET_MEAN, IMAGENET_STD
@@ -59,8 +59,8 @@ def image_folder(count: int, width: int, height: int, suffix: str) -> Path:
         path.parent.mkdir(exist_ok=True)
         photograph(frame, width, height).convert("RGBA" if suffix == ".png" else "RGB").save(path, compress_level=1)
 
-    with threads() as pool:
-        list(pool.map(write, demo.domains(count)[:count]))
+    with ranks.threads() as pool:
+        list(pool.map(write, demo.domains(max(count, 5))[:count]))
     return root
 
 

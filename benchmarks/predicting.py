@@ -51,6 +51,7 @@ def command_row(count: int, layouts: tuple[int, ...], target: float) -> Row:
         lambda: output(plain_predict.__file__, weights, "resnet18", len(CLASSES), folder, *best),
         same,
         1 if count > 1 else 3,
+        in_process=False,
     )
 
 

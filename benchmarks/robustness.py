@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from run_adda import parse_options
-from weather.command import settings_from
+from weather.arguments import settings_from
 from weather.data.domains import list_domains, prepare_domains
 from weather.learn.adapt.loop import adapt, macro_accuracy
 from weather.learn.adapt.section import AdaptationSection

@@ -1,4 +1,7 @@
-"""Time, memory and disk of preparing and splitting N demo frames: `python -m benchmarks.scale 34420 344200`."""
+"""Time, memory and disk of preparing and splitting N frames: `python -m benchmarks.scale 34420 344200`.
+
+The frames follow the demo's plan of folders, clips and revisited places, as small random pictures.
+"""
 
 import argparse
 import contextlib
@@ -6,24 +9,39 @@ import io
 import shutil
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from benchmarks.harness import timed, with_peak
 from benchmarks.inputs import scratch
 from weather.data import demo
 from weather.data.collection import prepare
 from weather.data.layouts import read_listing
-from weather.data.sources import write_demo
 from weather.data.splits import holdout_split, internal_split
+from weather.storage import seed_from
+
+
+def write_frames(root: Path, count: int) -> None:
+    for number, frame in enumerate(demo.collection(count)):
+        place = np.random.default_rng(seed_from(frame.place)).integers(0, 250, (9, 16, 3), dtype=np.uint8)
+        noise = np.random.default_rng(number).integers(0, 4, place.shape, dtype=np.uint8)
+        (root / frame.path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(place + noise).save(root / frame.path, compress_level=0)
 
 
 def measure(frames: int, size: int) -> str:
-    out: Path = scratch()
-    images = write_demo(out / "demo", demo.collection(frames), size)
+    out = scratch()
+    write_frames(out / "images", frames)
+
+    def prepare_and_split() -> list[float]:
+        seconds, data = timed(lambda: prepare(read_listing(out / "images").labelled(), out, size))
+        return [seconds, timed(lambda: internal_split(data))[0], timed(lambda: holdout_split(data, "2_cars"))[0]]
+
     with contextlib.redirect_stdout(io.StringIO()):
-        preparing, data, peak = with_peak(lambda: prepare(read_listing(images).labelled(), out, size))
-    splitting = [timed(split)[0] for split in (lambda: internal_split(data), lambda: holdout_split(data, "2_cars"))]
+        _, seconds, peak = with_peak(prepare_and_split)
     disk = sum(file.stat().st_size for file in (out / "cache").rglob("*.np?")) / 1e6
     shutil.rmtree(out)
-    return f"| {frames:,} | {preparing:.1f} | {splitting[0]:.2f} | {splitting[1]:.2f} | {peak:.0f} | {disk:.0f} |"
+    return f"| {frames:,} | {' | '.join(f'{value:.1f}' for value in seconds)} | {peak:.0f} | {disk:.0f} |"
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ import torch
 from conftest import TINY, put, refusal, results, rows, run, scene, write_tree
 from PIL import ImageOps
 from torch import nn
+from torch.nn import functional as F
 
 import run_adda
 import weather
@@ -21,8 +22,9 @@ from weather.learn.adapt.selection import agreement, best
 from weather.learn.adapt.stages import describe, split_stages
 from weather.learn.inputs import Preprocessing
 from weather.learn.models import build
+from weather.learn.states import state_digest
 from weather.learn.training import Task, train
-from weather.learn.weights import pretrained, state_digest
+from weather.learn.weights import pretrained
 from weather.report.adaptation import adaptation_findings
 from weather.settings import ADVERSARIAL, BACKBONES, SOURCE_RECIPE, Adaptation
 
@@ -108,11 +110,11 @@ def test_a_collapsed_model_is_never_selected_and_is_reported(problem, oracle):
     assert "collapse" in next(adaptation_findings(record)).question
 
 
-def blobs(counts, seed):
+def blobs(counts, seed, copies=1):
+    """Three classes, each 4 SD out along `copies` of 30 axes."""
     labels = torch.arange(3).repeat_interleave(torch.tensor(counts))
-    return torch.randn(len(labels), 30, generator=torch.Generator().manual_seed(seed)) + 4 * torch.eye(30)[
-        labels
-    ], labels
+    noise = torch.randn(len(labels), 30, generator=torch.Generator().manual_seed(seed))
+    return noise + 4 * F.pad(torch.eye(3).repeat(1, copies), (0, 30 - 3 * copies))[labels], labels
 
 
 def test_a_change_of_class_balance_is_no_shift_but_an_offset_is():
@@ -121,15 +123,18 @@ def test_a_change_of_class_balance_is_no_shift_but_an_offset_is():
     assert teacher.shift(source, labels, target + 3 * torch.eye(30)[9]) == pytest.approx(3 / 30**0.5, abs=0.03)
 
 
-@pytest.mark.parametrize(
-    ("offset", "is_lost", "regime"),
-    [(0, False, "none"), (2, False, "moderate"), (9, False, "large"), (9, True, "severe")],
-)
-def test_the_teacher_is_right_in_each_regime(offset, is_lost, regime):
+@pytest.mark.parametrize(("offset", "regime"), [(0, "none"), (2, "moderate"), (9, "large")])
+def test_the_teacher_is_right_in_each_regime(offset, regime):
     (source, labels), (target, truth) = blobs([200] * 3, 0), blobs([100] * 3, 1)
-    logits = target[:, 3:6] if is_lost else target[:, :3]
-    found = teacher.teach(source, labels, target + offset * torch.eye(30)[9], target[:, :10], logits)
+    found = teacher.teach(source, labels, target + offset * torch.eye(30)[9], target[:, :10], target[:, :3])
     assert found.regime == regime and (found.labels == truth).float().mean() > 0.95
+
+
+def test_clear_clusters_overrule_a_source_model_that_merges_them():
+    (source, labels), (target, truth) = blobs([200] * 3, 0, copies=5), blobs([100] * 3, 1, copies=5)
+    logits = target[:, :3] * torch.tensor([1, -1, 0])  # the second class is taken for the third
+    found = teacher.teach(source, labels, target + 9 * torch.eye(30)[19], target[:, :10], logits)
+    assert found.regime == "severe" and (found.labels == truth).float().mean() > 0.95
 
 
 @pytest.mark.parametrize("counts", [[240, 30, 30], [150, 150, 0]])

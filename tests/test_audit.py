@@ -17,8 +17,8 @@ from weather.audit.subject import Subject
 from weather.data import demo
 from weather.errors import InputError
 from weather.learn.inputs import Preprocessing
+from weather.learn.states import state_digest
 from weather.learn.training import Task, train
-from weather.learn.weights import state_digest
 from weather.masking import random_rankings
 from weather.report.blocks import select
 from weather.settings import Checks, Recipe

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from conftest import ROOT
 from survival import arguments, clean_run, finish, kill_and_rerun, records, start, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds and signals processes as Linux does")
@@ -59,3 +60,18 @@ def test_two_ranks_end_when_one_dies_and_a_rerun_gives_the_same_records(job, tmp
     for process in [start(command, tmp_path, launcher) for launcher in launchers(1 if script == "run_xai" else 2)]:
         finish(process)
     assert records(tmp_path) == expected
+
+
+@pytest.mark.parametrize("script", ["run_internal", "run_holdout"])
+def test_two_ranks_share_the_fits_and_write_the_same_records(script, tmp_path):
+    command = arguments(script, tmp_path / "data")
+    output = finish(start(command, tmp_path / "ranks", *launchers(1)))
+    assert "seed1, epoch" in output and "seed2, epoch" not in output  # only the first rank speaks
+    assert records(tmp_path / "ranks") == clean_run(command, tmp_path / "alone")[0]
+
+
+def test_ctrl_c_while_torch_loads_leaves_one_line(tmp_path):
+    (tmp_path / "torch.py").write_text("raise KeyboardInterrupt")
+    process = start([ROOT / "run_xai.py"], tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    [line] = process.communicate()[0].strip().splitlines()
+    assert "Run the same command again" in line and process.returncode == -signal.SIGINT

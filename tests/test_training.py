@@ -16,8 +16,9 @@ from weather.learn.checkpoint import load_checkpoint
 from weather.learn.inputs import Preprocessing, batches, jitter
 from weather.learn.models import build, find_layers, recognise
 from weather.learn.speed.training import fast_training
+from weather.learn.states import state_digest
 from weather.learn.training import Task, class_weights, train
-from weather.learn.weights import pretrained, state_digest
+from weather.learn.weights import pretrained
 from weather.settings import SOURCE_RECIPE, Recipe
 
 CPU = torch.device("cpu")

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from weather import __version__, command
+from weather import __version__, arguments, command
 from weather.errors import InputError
 from weather.settings import HASH_RADIUS, Checks
 
@@ -26,8 +26,9 @@ def explain(options: argparse.Namespace) -> None:
     from weather.report.explained import completeness, write_explanation
     from weather.storage import digest, write_csv
 
-    nodes, files = command.settings_from(Checks(), options).nodes, _image_files(options.images)
+    nodes, files = arguments.settings_from(Checks(), options).nodes, _image_files(options.images)
     classifier = _load(options)
+    # A quick pass first, so that unreadable files are named before the long work.
     readable = [Path(found.path) for found in classifier.predict(files, options.skip_bad)]
     rows = []
     with ranks.progress("Explaining", len(readable), "image") as bar:
@@ -67,7 +68,7 @@ def transfer(options: argparse.Namespace) -> None:
     from weather.report.page import write_report
     from weather.runs import default_out, open_run
 
-    model, card = load_checkpoint(options.checkpoint, **command.foreign(options))
+    model, card = load_checkpoint(options.checkpoint, **arguments.foreign(options))
     with open_run(options.out or default_out(options.data, card.preprocessing.size)) as out:
         transfer.transfer(
             model, card, options.data, options.label_map, out, pick_device(options.device), options.skip_bad
@@ -84,7 +85,7 @@ def report(options: argparse.Namespace) -> None:
 def _load(options: argparse.Namespace) -> Any:
     from weather.audit.classifier import load
 
-    return load(options.checkpoint, device=options.device, **command.foreign(options))
+    return load(options.checkpoint, device=options.device, **arguments.foreign(options))
 
 
 def _image_files(paths: list[Path]) -> list[Path]:
@@ -114,8 +115,8 @@ def build_parser() -> argparse.ArgumentParser:
         sub.set_defaults(run=run)
         if uses_model:
             sub.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
-            command.add_common(sub)
-            command.add_foreign(sub)
+            arguments.add_common(sub)
+            arguments.add_foreign(sub)
         return sub
 
     sub = add(predict, "classify images, as CSV on standard output", uses_model=True)
@@ -124,13 +125,13 @@ def build_parser() -> argparse.ArgumentParser:
     sub = add(explain, "draw Grad-CAM and both IG maps for each image, and save the raw arrays", uses_model=True)
     sub.add_argument("images", type=Path, nargs="+", metavar="IMAGES", help="files, folders or CSVs")
     sub.add_argument("--out", type=Path, default=Path("runs/explain"), metavar="DIR", help="(runs/explain)")
-    command.add_nodes(sub)
+    arguments.add_nodes(sub)
 
     sub = add(leaks, "find near duplicates within and across sets; exit with 1 if any cross")
     sub.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="folders or CSVs")
     sub.add_argument("--out", type=Path, default=Path("runs/leaks"), metavar="DIR", help="(runs/leaks)")
-    sub.add_argument("--radius", type=command.whole(0, 16), default=HASH_RADIUS, help="in bits of the 64-bit hash (4)")
-    command.add_skip_bad(sub)
+    sub.add_argument("--radius", type=arguments.whole(0, 16), default=HASH_RADIUS, help="in bits of the hash (4)")
+    arguments.add_skip_bad(sub)
 
     sub = add(transfer, "score a model on another data set through a label map", uses_model=True)
     sub.add_argument("data", type=Path, metavar="PATH", help="a folder or CSV")

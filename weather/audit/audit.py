@@ -17,7 +17,7 @@ from weather.data.images import read_image
 from weather.data.regions import Regions
 from weather.errors import InputError
 from weather.learn.inputs import Preprocessing, evaluate, to_probabilities
-from weather.learn.weights import state_digest
+from weather.learn.states import state_digest
 from weather.runs import claim, complete
 from weather.settings import Checks
 from weather.storage import Arrays, Row, digest, read_arrays, read_json, write_arrays, write_json

@@ -13,11 +13,10 @@ from PIL import Image
 from weather import ranks
 from weather.audit.case import METHODS, explain
 from weather.audit.subject import Subject
-from weather.data.cache import threads
 from weather.data.images import ImageLike, UnreadableImage, as_image, report_unreadable, resized
 from weather.data.labels import label_parts
 from weather.learn.checkpoint import Card, load_checkpoint
-from weather.learn.inputs import evaluate, pick_device, to_probabilities
+from weather.learn.inputs import outputs, pick_device, to_probabilities
 from weather.learn.metrics import merge_classes
 from weather.learn.speed import accelerate
 from weather.settings import Checks
@@ -63,7 +62,7 @@ class Classifier:
         given: list = [images] if single else list(images)  # type: ignore[arg-type]
         predictions: list[Prediction] = []
         unreadable: dict[Path, str] = {}
-        with threads() as pool, ranks.progress("Predicting", len(given), "image") as bar:
+        with ranks.threads() as pool, ranks.progress("Predicting", len(given), "image") as bar:
             for start in range(0, len(given), BLOCK):
                 block = given[start : start + BLOCK]
                 decoded = list(zip(block, pool.map(self._pixels, block), strict=True))
@@ -96,8 +95,7 @@ class Classifier:
             return error.cause
 
     def _predict(self, images: list[ImageLike], pixels: np.ndarray) -> list[Prediction]:
-        steps, device = self.card.preprocessing, self._device
-        logits = evaluate(self._fast, lambda i: steps(pixels[i], device), np.arange(len(pixels)), steps.size, device)
+        logits = outputs(self._fast, self.card.preprocessing, pixels, np.arange(len(pixels)), self._device)
         probabilities = to_probabilities(logits)
         parts = {part: merge_classes(probabilities, values) for part, values in label_parts(self.classes).items()}
         return [

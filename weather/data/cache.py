@@ -5,9 +5,7 @@ A chunk is `<name>.npy`, the pixels, and `<name>.npz`, the facts about each imag
 
 import hashlib
 import zlib
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
@@ -43,23 +41,13 @@ class Decoded(NamedTuple):
     failures: dict[int, str]  # index -> cause
 
 
-@contextmanager
-def threads() -> Iterator[ThreadPoolExecutor]:
-    """A thread a core, which is enough since Pillow releases the GIL. Ctrl-C drops the work that is queued."""
-    pool = ThreadPoolExecutor(ranks.cores())
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def decode(files: Sequence[Path], out: Path, size: int, resize: str = "square") -> Decoded:
     """The files as pixels and facts, decoding only those that the cache under `out` lacks."""
     folder = out / "cache" / f"{size}-{resize}"
     stamps = [_stamp(file) for file in files]
     missing = ranks.on_first(lambda: _missing(folder, files, stamps))
     failures: dict[int, str] = {}
-    with threads() as pool, ranks.progress("Decoding", len(files), "image", len(files) - len(missing)) as bar:
+    with ranks.threads() as pool, ranks.progress("Decoding", len(files), "image", len(files) - len(missing)) as bar:
         for batch in ranks.deal([missing[start : start + CHUNK] for start in range(0, len(missing), CHUNK)]):
             decoded = dict(zip(batch, pool.map(lambda i: _decode_one(files[i], size, resize), batch), strict=True))
             failures |= {i: result for i, result in decoded.items() if isinstance(result, str)}
@@ -131,7 +119,7 @@ def _index(chunks: Sequence[Path]) -> tuple[Arrays, np.ndarray]:
 
 def _missing(folder: Path, files: Sequence[Path], stamps: Sequence[bytes]) -> list[int]:
     """The files to decode. Damaged chunks are dropped, and files that were only moved or copied are stamped anew."""
-    with threads() as pool:
+    with ranks.threads() as pool:
         found = sorted(folder.glob("*.npz"))
         chunks = [chunk for chunk, intact in zip(found, pool.map(_keep_if_intact, found), strict=True) if intact]
         facts, places = _index(chunks)
@@ -158,11 +146,13 @@ def _keep_if_intact(chunk: Path) -> bool:
     try:
         facts = read_arrays(chunk)
         checksums = np.array([zlib.crc32(image) for image in np.load(chunk.with_suffix(".npy"), mmap_mode="r")])
-        if "mirrored_phash" in facts and np.array_equal(checksums[facts["row"]], facts["checksum"]):
-            return True
+        intact = np.array_equal(checksums[facts["row"]], facts["checksum"])
     except (FileNotFoundError, ValueError, EOFError, IndexError, SyntaxError, TokenError):
-        pass  # whatever cannot be read, another release's chunk included, can be made again from the images
-    ranks.say(f"The cache file {chunk.with_suffix('.npy')} is damaged or outdated; its images are decoded again.")
+        intact = False  # whatever cannot be read, a later release's chunk included, can be made again from the images
+    if not intact:
+        ranks.say(f"The cache file {chunk.with_suffix('.npy')} is damaged; its images are decoded again.")
+    elif "mirrored_phash" in facts:  # release 0.1 stored none
+        return True
     chunk.unlink()
     chunk.with_suffix(".npy").unlink(missing_ok=True)
     return False

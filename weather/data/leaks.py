@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from weather import ranks
-from weather.data.cache import CHUNK, threads
+from weather.data.cache import CHUNK
 from weather.data.groups import mirror_groups
 from weather.data.hashing import phash
 from weather.data.images import HASH_SIZE, UnreadableImage, read_image, report_unreadable, resized, thumbnail
@@ -47,7 +47,7 @@ def fingerprints(sources: Sequence[Path], skip_bad: bool) -> list[Fingerprint]:
 
     found: list[Fingerprint] = []
     unreadable: dict[Path, str] = {}
-    with threads() as pool, ranks.progress("Hashing", len(listed), "image") as bar:
+    with ranks.threads() as pool, ranks.progress("Hashing", len(listed), "image") as bar:
         for start in range(0, len(listed), CHUNK):
             block = listed[start : start + CHUNK]
             for (sample, _), result in zip(block, pool.map(lambda entry: _fingerprint(*entry), block), strict=True):

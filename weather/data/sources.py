@@ -7,7 +7,7 @@ from pathlib import Path
 
 from weather import ranks
 from weather.data import demo
-from weather.data.cache import CHUNK, threads
+from weather.data.cache import CHUNK
 from weather.data.layouts import read_listing
 from weather.data.listing import Listing
 from weather.runs import claim, complete
@@ -44,7 +44,7 @@ def write_demo(root: Path, frames: Sequence[demo.Frame], height: int) -> Path:
         write_json(marker, {})
 
     claim(root / DEMO_MARKER, {"frames": len(frames), "size": height})
-    with threads() as pool:
+    with ranks.threads() as pool:
         units = {root / "done" / f"{i}.json": partial(write_chunk, pool, i) for i in range(0, len(frames), CHUNK)}
         complete(units, "Drawing the demo", "chunk")
     return root / "images"

@@ -10,10 +10,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
 
+from weather import ranks
 from weather.errors import InputError
 from weather.learn.inputs import Preprocessing
 from weather.learn.models import build
-from weather.learn.weights import load_exactly, read_state, state_digest
+from weather.learn.states import load_exactly, read_state, state_digest
 from weather.settings import BACKBONES, Study
 from weather.storage import FORMAT_VERSION, DamagedFile, Row, atomic, check_version, digest, plain
 
@@ -77,7 +78,18 @@ def load_checkpoint(
     return model.eval(), card
 
 
+def saved_cards(section: Path) -> dict[Path, Card]:
+    """Every model that a section's folder holds, from earlier commands too."""
+    return {path: read_card(path) for path in ranks.on_first(lambda: sorted(section.glob("models/*.safetensors")))}
+
+
+def record_path(checkpoint: Path, card: Card, kind: str) -> Path:
+    """For what is computed from a model. The checksum keeps one that was fitted again from inheriting old records."""
+    return checkpoint.parents[1] / kind / f"{checkpoint.stem}-{card.checksum[:8]}.npz"
+
+
 def read_card(path: Path) -> Card:
+    """The weights are read too, so that a damaged checkpoint is found before any result rests on it."""
     if own := _read_own(path):
         return own[1]
     raise DamagedFile(path, "it has no description")

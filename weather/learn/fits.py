@@ -10,7 +10,7 @@ from torch import nn
 from weather.data.splits import Split
 from weather.learn.checkpoint import Card, save_checkpoint
 from weather.learn.epochs import progress_path
-from weather.learn.inputs import Images, Preprocessing, evaluate, to_probabilities
+from weather.learn.inputs import Images, Preprocessing, outputs, to_probabilities
 from weather.learn.speed import accelerate
 from weather.learn.training import Task, train
 from weather.learn.weights import Start
@@ -49,6 +49,4 @@ def predict(
     model: nn.Module, preprocessing: Preprocessing, images: Images, indices: np.ndarray, device: torch.device
 ) -> np.ndarray:
     """Class probabilities [len(indices), classes], in FP32 with TF32 off."""
-    fast = accelerate(model.to(device))
-    logits = evaluate(fast, lambda batch: preprocessing(images[batch], device), indices, preprocessing.size, device)
-    return to_probabilities(logits)
+    return to_probabilities(outputs(accelerate(model.to(device)), preprocessing, images, indices, device))

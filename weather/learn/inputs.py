@@ -78,12 +78,18 @@ def evaluate(
     device: torch.device,
 ) -> Tensor:
     """The model's output for `inputs(indices)`, batch by batch, in eval mode with TF32 off."""
-    outputs = []
+    results = []
     with exact_eval(model, device), torch.no_grad(), ranks.progress("Scoring", len(indices), "image") as bar:
         for batch in batches(indices, evaluation_batch(size, device)):
-            outputs.append(model(inputs(batch)).cpu())
+            results.append(model(inputs(batch)).cpu())
             bar.update(len(batch))
-    return torch.cat(outputs)
+    return torch.cat(results)
+
+
+def outputs(
+    model: Callable[[Tensor], Tensor], steps: Preprocessing, images: Images, indices: np.ndarray, device: torch.device
+) -> Tensor:
+    return evaluate(model, lambda batch: steps(images[batch], device), indices, steps.size, device)
 
 
 def to_probabilities(logits: Tensor) -> np.ndarray:

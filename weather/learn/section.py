@@ -12,11 +12,12 @@ from weather import ranks
 from weather.data.pictures import data_pictures
 from weather.data.splits import Split
 from weather.learn.baselines import GRIDS, fit_baseline
-from weather.learn.checkpoint import load_checkpoint, read_card
+from weather.learn.checkpoint import load_checkpoint, record_path, saved_cards
 from weather.learn.fits import fit, predict
 from weather.learn.inputs import Images, Preprocessing
 from weather.learn.scoring import Fit, classification_tables, prediction_rows
-from weather.learn.weights import Start, state_digest
+from weather.learn.states import state_digest
+from weather.learn.weights import Start
 from weather.runs import claim, complete, write_results
 from weather.settings import BASELINE_SEED, Study
 from weather.storage import read_arrays, write_arrays, write_csv
@@ -62,12 +63,11 @@ class Section:
                 path, {"probabilities": model.predict_proba(features[split["test"]]), "about": json.dumps(about)}
             )
 
-        complete({self._scores_path(name): partial(fit_and_test, name) for name in GRIDS}, "Colour baselines", "fit")
+        complete({self._baseline_path(name): partial(fit_and_test, name) for name in GRIDS}, "Colour baselines", "fit")
 
     def test(self) -> None:
         """Score every model that the folder holds, from earlier commands too, and write the tables."""
-        checkpoints = ranks.on_first(lambda: sorted(self.folder.glob("models/*.safetensors")))
-        cards = {path: read_card(path) for path in checkpoints}
+        cards = saved_cards(self.folder)
         images = {resize: self._images(resize) for resize in sorted({c.preprocessing.resize for c in cards.values()})}
 
         def test_network(checkpoint: Path, path: Path) -> None:
@@ -78,12 +78,9 @@ class Section:
             probabilities = predict(model, card.preprocessing, images[resize], self.split["test"], self.device)
             write_arrays(path, {"probabilities": probabilities, "about": json.dumps(about)})
 
-        # The checksum in the name keeps a model that was fitted again from inheriting old scores.
-        units = {
-            self._scores_path(f"{p.stem}-{card.checksum[:8]}"): partial(test_network, p) for p, card in cards.items()
-        }
+        units = {record_path(path, card, "scores"): partial(test_network, path) for path, card in cards.items()}
         complete(units, "Testing", "model")
-        ranks.on_first(lambda: self._write_tables([*units, *map(self._scores_path, GRIDS)]))
+        ranks.on_first(lambda: self._write_tables([*units, *map(self._baseline_path, GRIDS)]))
 
     def _write_tables(self, scored: list[Path]) -> None:
         saved = map(read_arrays, scored)
@@ -91,14 +88,10 @@ class Section:
         data, test = self.split.data, self.split["test"]
         write_csv(self.folder / "predictions.csv", prediction_rows(data, test, fits))
         write_arrays(self.folder / "pictures.npz", data_pictures(data, self.split["train"]))
+        weights = {f"{f.name}-seed{f.seed}": f.about["weights_digest"] for f in fits if not f.about["baseline"]}
         record = {
             "settings": {"size": self.study.size, **asdict(self.study.recipe)},
-            "digests": {"data": data.digest, "split": self.split.digest}
-            | {
-                "weights": {
-                    f"{f.name}-seed{f.seed}": f.about["weights_digest"] for f in fits if not f.about["baseline"]
-                }
-            },
+            "digests": {"data": data.digest, "split": self.split.digest, "weights": weights},
             "data": data.summary(),
             "protocol": self.split.protocol,
             "populations": self.split.counts(),
@@ -109,5 +102,5 @@ class Section:
         data = self.split.data
         return data.pixels if resize == "square" else data.recached(self.folder.parent, self.study.size, resize)
 
-    def _scores_path(self, name: str) -> Path:
+    def _baseline_path(self, name: str) -> Path:
         return self.folder / "scores" / f"{name}.npz"

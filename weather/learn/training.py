@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from weather import ranks
 from weather.errors import InputError
 from weather.learn.epochs import resumable_epochs
-from weather.learn.inputs import Images, Preprocessing, batches, evaluate, flip, jitter, to_rgb
+from weather.learn.inputs import Images, Preprocessing, batches, flip, jitter, outputs, to_rgb
 from weather.learn.metrics import macro_f1
 from weather.learn.speed.training import fast_training
 from weather.settings import Recipe
@@ -76,13 +76,7 @@ def train(
                 total += loss.detach() * len(batch)
                 bar.update(len(batch))
         model.eval()
-        logits = evaluate(
-            mixed(model),
-            lambda i: task.preprocessing(task.images[i], device),
-            task.val,
-            task.preprocessing.size,
-            device,
-        )
+        logits = outputs(mixed(model), task.preprocessing, task.images, task.val, device)
         if not (total.isfinite() and logits.isfinite().all()):
             raise InputError(f"{name}: the loss is not finite in epoch {epoch}, so no model is saved. Check --weights.")
         score = macro_f1(task.labels[task.val], logits.argmax(dim=1).numpy())

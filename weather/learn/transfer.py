@@ -15,7 +15,7 @@ from weather.learn.checkpoint import Card
 from weather.learn.fits import predict
 from weather.learn.intervals import accuracy_estimate
 from weather.learn.metrics import merge_classes, scores
-from weather.learn.weights import state_digest
+from weather.learn.states import state_digest
 from weather.runs import claim, write_results
 from weather.storage import Row, write_csv
 

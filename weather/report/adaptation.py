@@ -17,7 +17,7 @@ from weather.report.blocks import (
     select,
     spread,
 )
-from weather.report.classification import describe_data
+from weather.report.data import describe_data
 from weather.report.drawing import COLOURS, grid, legend_above, plot, short
 from weather.settings import ADAPTATION_METHODS
 from weather.storage import Arrays, Row

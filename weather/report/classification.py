@@ -1,4 +1,4 @@
-"""The chapters on the data and the classifiers: the first paper's Tables 1 and 2 and Figures 1 to 3."""
+"""The chapter on the classifiers: the first paper's Table 2 and Figures 2 and 3."""
 
 from collections.abc import Iterator
 
@@ -8,18 +8,16 @@ from weather.report.blocks import (
     MISSING,
     Block,
     Chapter,
-    Gallery,
     Plot,
     Table,
     interval,
     listed,
     percent,
-    picture,
     select,
     spread,
 )
-from weather.report.drawing import MAX_CLASSES, confusion_figure, grid, plot, short
-from weather.storage import Arrays, Row
+from weather.report.drawing import MAX_CLASSES, confusion_figure, grid, legend_above, plot, short
+from weather.storage import Row
 
 Sections = dict[str, Row]  # "internal" and "holdout", where they were run
 
@@ -34,63 +32,11 @@ METRICS = {
 INTERVALS = "Brackets hold 95% bootstrap intervals over similarity groups; fewer than 20 groups get none."
 
 
-def describe_data(data: Row) -> list[str]:
-    paragraphs = [
-        f"The data set {data['name']}, read as {data['layout']}, has {data['images']:,} images in {data['groups']:,} "
-        f"similarity groups, the largest of {data['largest_group']:,}. Exact duplicates: {data['exact_duplicates']:,}."
-    ]
-    for words, names in {
-        "Left out, since identical pixels carry different labels": data["conflicting"],
-        "Left out as unreadable": [f"{path} ({cause})" for path, cause in data["unreadable"].items()],
-        "Passed over": [f"{count:,} {kind}" for kind, count in data["passed_over"].items()],
-    }.items():
-        paragraphs += [f"{words}: {listed(names)}."] * bool(names)
-    return paragraphs
-
-
 def macro_note(record: Row, classes: list[str]) -> str:
     covered = record["macro_classes"]
     if absent := [name for name in classes if name not in covered]:
         return f"Macro scores cover {listed(covered, 60)}; no image of {listed(absent, 60)} was scored."
     return f"Macro scores cover all {len(classes)} classes."
-
-
-def data_chapter(sections: Sections, pictures: Arrays) -> Chapter:
-    populations = Table(
-        "table-1",
-        "Table 1. Evaluation populations",
-        "No similarity group crosses a split. split.csv gives each image's group, and its split or why it is in none.",
-        ["Section", "Protocol", "Train", "Validation", "Test", "Left out", "Seeds"],
-        [
-            [name, record["protocol"], *(f"{count:,}" for _, count in counts[:3])]
-            + [", ".join(f"{count:,} {reason}" for reason, count in counts[3:]) or "0"]
-            + [", ".join(map(str, sorted({fit["seed"] for fit in select(record["fits"], baseline=False)})))]
-            for name, record in sections.items()
-            if (counts := list(record["populations"].items()))
-        ],
-        labels=2,
-    )
-    examples = list(zip(map(picture, pictures["examples"]), pictures["example_labels"].tolist(), strict=True))
-    members = list(zip(map(picture, pictures["members"]), pictures["member_labels"].tolist(), strict=True))
-    groups = [
-        (f"{size:,} images", [members[i] for i in np.flatnonzero(pictures["member_rows"] == row)])
-        for row, size in enumerate(pictures["group_sizes"])
-    ]
-    read_groups = "Each row is one group, kept in one split. Unrelated scenes in a row mean that the hash chained them."
-    blocks: list[Block] = [
-        populations,
-        Gallery(
-            "figure-1",
-            "Figure 1. Training examples",
-            "One image of each class, as the network sees it.",
-            [("", examples)],
-        ),
-        Gallery(
-            "groups", "The largest similarity groups", read_groups if groups else "No two images are alike.", groups
-        ),
-    ]
-    described = dict.fromkeys(line for record in sections.values() for line in describe_data(record["data"]))
-    return Chapter("data", "Data", list(described), blocks)
 
 
 def classification_chapter(sections: Sections) -> Chapter:
@@ -169,7 +115,7 @@ def _by_class(section: str, record: Row) -> Iterator[Block]:
     classes, models = record["classes"], record["models"]
     names = [model["model"] for model in models]
     if len(classes) <= MAX_CLASSES:
-        figure, [[left, right]] = grid(1, 2, 9, max(2.6, 0.9 + 0.21 * len(classes)), width_ratios=[3, 2])
+        figure, [[left, right]] = grid(1, 2, 9, max(2.6, 1.2 + 0.21 * len(classes)), width_ratios=[3, 2])
         for i, model in enumerate(models):
             offset = 0.5 * (i / len(models) - 0.4)
             left.plot(np.array(model["class_f1"], dtype=float), np.arange(len(classes)) + offset, "o", markersize=4)
@@ -180,7 +126,8 @@ def _by_class(section: str, record: Row) -> Iterator[Block]:
         left.grid(axis="y", color="#eeeeee")
         right.set_xticks(range(len(names)), names, rotation=20)
         right.set(ylabel="accuracy of each fit, %", xlim=(-0.5, len(names) - 0.5))
-        note = "Left: classes far to the left are the hard ones. Right: one dot a seed. A model has one colour in both."
+        legend_above(figure, right)
+        note = "Left: classes far to the left are the hard ones. Right: one dot a seed."
         yield plot(figure, f"figure-3-{section}", f"Figure 3. F1 by class and accuracy by seed ({section})", note)
         matrices = {
             name: np.sum([fit["confusion"] for fit in select(record["fits"], model=name)], axis=0) for name in names
@@ -222,16 +169,3 @@ def scored_blocks(id: str, title: str, record: Row, classes: list[str]) -> list[
             confusion_figure({"": record["confusion"]}, classes), f"{id}-confusion", "Its confusion matrix", note, True
         ),
     ]
-
-
-def transfer_chapter(record: Row) -> Chapter:
-    pairs = [f"{model} as {label}" for model, label in record["settings"]["label map"].items()]
-    left_out = listed(f"{name} ({count:,})" for name, count in record["left_out"].items())
-    paragraphs = [
-        f"The {record['model']} is scored as it is: neither adapted to these images nor trained on them.",
-        *describe_data(record["data"]),
-        f"The label map reads {listed(pairs, 60)}. Predicting any other class counts as an error.",
-        left_out and f"Left out, since no class maps to them: {left_out}.",
-    ]
-    blocks = scored_blocks("transfer-scores", "Direct transfer", record, record["classes"])
-    return Chapter("transfer", "Transfer", paragraphs, blocks, [block for block in blocks if isinstance(block, Table)])

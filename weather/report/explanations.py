@@ -1,10 +1,9 @@
-"""The chapters on explanations: the first paper's Tables 3 to 5, and the controls that it calls for."""
-
-from collections.abc import Iterator
+"""The chapter on explanations: the first paper's Tables 3 to 5."""
 
 from weather.report import explanation_plots as plots
-from weather.report.blocks import MISSING, Block, Chapter, Table, distinct, interval, listed, number, select, spread
-from weather.report.classification import INTERVALS, describe_data, scored_blocks
+from weather.report.blocks import Block, Chapter, Table, distinct, listed, number, select, spread
+from weather.report.classification import scored_blocks
+from weather.report.data import describe_data
 from weather.report.drawing import METHOD_NAMES
 from weather.settings import HEADLINE_CELLS, IMAGENET_MEAN, IMAGENET_STD, MASKED_CELLS
 from weather.storage import Arrays, Row
@@ -20,10 +19,6 @@ REPRESENTATIONS = {
     "first upsampled bilinearly, unless it is 7 × 7)",
 }
 PAPER_REPRESENTATIONS = ("map", "signed", "absolute", "positive-grid")
-PANEL_POPULATION = (
-    f"{INTERVALS} Correct predictions and errors are resampled apart, so that they describe this one model on panels "
-    "drawn like this one, whose share of errors is not the data's."
-)
 
 
 def explanation_chapter(record: Row, pictures: Arrays) -> Chapter:
@@ -58,11 +53,6 @@ def explanation_chapter(record: Row, pictures: Arrays) -> Chapter:
     return Chapter("explanations", "Explanations", paragraphs, blocks, [_headline(record)])
 
 
-def controls_chapter(record: Row) -> Chapter:
-    blocks = [*_null(record), *_fills(record), *_on_request(record)]
-    return Chapter("controls", "Controls", [PANEL_POPULATION], blocks)
-
-
 def _describe_subject(subject: Row) -> str:
     steps, (height, width) = subject["preprocessing"], subject["input"]
     if steps is None:
@@ -79,7 +69,7 @@ def _describe_subject(subject: Row) -> str:
     )
 
 
-def _definitions(rows: list[Row]) -> str:
+def definitions(rows: list[Row]) -> str:
     meanings = " ".join(f"{name.capitalize()}: {REPRESENTATIONS[name]}." for name in distinct(rows, "representation"))
     return f"{meanings} Nothing is rescaled. A constant map has no correlation, and is counted but not averaged."
 
@@ -146,117 +136,7 @@ def _correlations(record: Row, subset: str, id: str, title: str, cases: str) -> 
         for first, last in zip(select(found, reset="classifier"), select(found, reset="all"), strict=True)
     ]
     header = ["Method", "Representation", "Classifier reset", "Defined", "Full reset", "Defined", "Model-free null"]
-    return Table(id, title, f"{cases} Mean ± SD. {_definitions(found)}", header, rows, labels=2)
-
-
-def _null(record: Row) -> Iterator[Table]:
-    full = select(record["randomization"], subset="full")
-    for reset, name in reversed(plots.RESET_NAMES.items()):
-        found = select(full, reset=reset)
-        yield Table(
-            f"null-{reset}",
-            f"The {name} against the model-free null",
-            "The null is the correlation that Gaussian noise times (image − reference) reaches with the trained map; "
-            "for Grad-CAM it is zero. After the full reset, an explanation is sensitive to the weights if the excess's "
-            f"whole interval lies below {record['settings']['margin']}, and insensitive if above. The clipped and "
-            f"signed-grid rows tell clipping from pooling. {_definitions(found)}",
-            ["Method", "Representation", "Defined", "Spearman", "Null", "Excess", "Verdict"],
-            [
-                [METHOD_NAMES[row["method"]], row["representation"], f"{row['spearman']['n']} of {row['cases']}"]
-                + [
-                    interval(row["spearman"]),
-                    number(row["null"], 2),
-                    interval(row["excess"]),
-                    row["verdict"] or MISSING,
-                ]
-                for row in found
-            ],
-            labels=2,
-            folded=reset != "all",
-        )
-    if len(resets := distinct(full, "reset")) > 3:
-        found = select(full, reset="all")
-        yield Table(
-            "cascade",
-            "Cascading resets",
-            f"Mean Spearman as ever more stages are redrawn, from the classifier down. {_definitions(found)}",
-            ["Method", "Representation", *resets],
-            [
-                [METHOD_NAMES[row["method"]], row["representation"]]
-                + [number(cells[0]["spearman"]["mean"], 2) if cells else MISSING for cells in by_reset]
-                for row in found
-                if (same := select(full, method=row["method"], representation=row["representation"]))
-                and (by_reset := [select(same, reset=reset) for reset in resets])
-            ],
-            labels=2,
-        )
-
-
-def _fills(record: Row) -> Iterator[Table]:
-    for cells in sorted(MASKED_CELLS, key=lambda cells: cells != HEADLINE_CELLS):
-        yield Table(
-            f"fills-{cells}",
-            f"Every fill, at {cells} cells",
-            "Excess logit drop on the whole panel: over random masks under the same fill, and over the model-free "
-            "ranking, which masks the cells that differ most from IG's reference (for black, the brightest). "
-            "Brightness is the change in the image's mean luma, of 255.",
-            ["Method", "Fill", "Over random", "Over the null", "Probability, over random", "Brightness", "Random's"],
-            [
-                [name, row["fill"], interval(row["excess_logit_drop"]), interval(row["excess_over_null"])]
-                + [number(row["excess_probability_drop"])]
-                + [number(row[key], 1, 255) for key in ("brightness_change", "random_brightness_change")]
-                for method, name in METHOD_NAMES.items()
-                for row in select(record["masking"], subset="full", outcome="all", cells=cells, method=method)
-            ],
-            labels=2,
-            folded=cells != HEADLINE_CELLS,
-        )
-
-
-def _on_request(record: Row) -> Iterator[Table]:
-    if rows := record["regions"]:
-        yield Table(
-            "regions",
-            "Attribution by region, in percent",
-            "A region's share of the positive attribution against its share of the area. Above zero, the method "
-            "dwells on it.",
-            ["Region", "Method", "Cases", "Area", "Attribution", "Difference"],
-            [
-                [row["region"], METHOD_NAMES[row["method"]], row["excess"]["n"], number(row["area"], 1, 100)]
-                + [number(row["attribution"], 1, 100), interval(row["excess"], 1, 100)]
-                for region in distinct(rows, "region")
-                for row in select(rows, region=region)
-            ],
-            labels=2,
-        )
-    if rows := record["node_change"]:
-        yield Table(
-            "node-change",
-            "IG's change between node counts",
-            "Completeness checks only a map's sum. This is the L2 norm of the pixelwise change over that of the finer "
-            f"map, and the Spearman correlation of the two positive grids: {REPRESENTATIONS['positive-grid']}.",
-            ["Method", "Nodes", "Change, %", "Grid Spearman"],
-            [
-                [METHOD_NAMES[row["method"]], f"{row['from']} to {row['to']}"]
-                + [interval(row["relative_change"], 1, 100), interval(row["grid_spearman"], 3)]
-                for row in rows
-            ],
-            labels=2,
-        )
-    if rows := record["roar"]:
-        yield Table(
-            "roar",
-            "Remove and retrain, in percent",
-            "A new model is trained and tested on images with their top cells in the mean colour. A method that finds "
-            "what the task needs costs more accuracy than random removal. Each row is one seed, so that the intervals, "
-            "over test groups, leave out how training varies.",
-            ["Method", "Cells", "Accuracy", "After random removal", "Loss beyond random"],
-            [
-                [METHOD_NAMES[row["method"]], row["cells"], interval(row["accuracy"], 1, 100)]
-                + [number(row["random_accuracy"], 1, 100), interval(row["excess_loss"], 1, 100)]
-                for row in rows
-            ],
-        )
+    return Table(id, title, f"{cases} Mean ± SD. {definitions(found)}", header, rows, labels=2)
 
 
 def _headline(record: Row) -> Table:

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from weather import ranks
 from weather.learn.adapt.section import AdaptationSection
 from weather.learn.adapt.stages import split_stages
-from weather.learn.checkpoint import Card, load_checkpoint, read_card
+from weather.learn.checkpoint import Card, load_checkpoint, record_path, saved_cards
 from weather.learn.speed import accelerate
 from weather.settings import ADAPTATION_METHODS
 from weather.storage import Arrays, Row, read_arrays, write_arrays
@@ -35,8 +34,7 @@ class Fitted:
         return self.card.training["seed"]
 
     def saved(self, kind: str) -> Path:
-        """The checksum in the name keeps a model that was fitted again from inheriting old records."""
-        return self.section.folder / kind / f"{self.path.stem}-{self.card.checksum[:8]}.npz"
+        return record_path(self.path, self.card, kind)
 
     def teacher(self) -> Arrays:
         return read_arrays(self.section.teacher_path(self.card.arch, self.seed))
@@ -71,7 +69,6 @@ class Fitted:
 
 def fitted_models(section: AdaptationSection) -> list[Fitted]:
     """Those of earlier commands too, except source models whose teacher was never finished."""
-    paths = ranks.on_first(lambda: sorted(section.folder.glob("models/*.safetensors")))
-    models = [Fitted(section, path, read_card(path)) for path in paths]
+    models = [Fitted(section, path, card) for path, card in saved_cards(section.folder).items()]
     models = [model for model in models if section.teacher_path(model.card.arch, model.seed).exists()]
     return sorted(models, key=lambda model: (model.card.arch, ADAPTATION_METHODS.index(model.method), model.seed))

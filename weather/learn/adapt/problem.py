@@ -9,7 +9,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from weather.learn.adapt.stages import split_stages
-from weather.learn.inputs import Images, Preprocessing, batches, evaluate, evaluation_batch, flip, jitter, to_rgb
+from weather.learn.inputs import (
+    Images,
+    Preprocessing,
+    batches,
+    evaluate,
+    evaluation_batch,
+    flip,
+    jitter,
+    outputs,
+    to_rgb,
+)
 from weather.learn.speed import accelerate
 from weather.masking import blurred
 
@@ -74,7 +84,7 @@ class Problem:
                 module, lambda i: kept[i].to(self.device), self.everyone, self.preprocessing.size // 2, self.device
             )
         whole = nn.Sequential(self.trunk, module) if after_trunk else module
-        return evaluate(whole, self.plain, self.everyone, self.preprocessing.size, self.device)
+        return outputs(whole, self.preprocessing, self.target, self.everyone, self.device)
 
     @cached_property
     def _plain_trunk(self) -> Tensor | None:

@@ -22,7 +22,7 @@ from weather.learn.adapt.teacher import Teacher, teach
 from weather.learn.checkpoint import load_checkpoint, read_card, save_checkpoint
 from weather.learn.epochs import progress_path
 from weather.learn.fits import fit
-from weather.learn.inputs import Preprocessing, evaluate
+from weather.learn.inputs import Preprocessing, outputs
 from weather.learn.speed import accelerate
 from weather.learn.weights import Start
 from weather.runs import claim, complete
@@ -95,9 +95,7 @@ class AdaptationSection:
         complete({self.model_path(a, "auto", s): partial(self._choose, a, s) for a, s in pairs}, "Choosing", "model")
 
     def outputs(self, module: Callable[[Tensor], Tensor], data: Collection, indices: np.ndarray) -> Tensor:
-        return evaluate(
-            module, lambda i: self.preprocessing(data.pixels[i], self.device), indices, self.settings.size, self.device
-        )
+        return outputs(module, self.preprocessing, data.pixels, indices, self.device)
 
     def _on_both(
         self, on_source: Callable[[Tensor], Tensor], on_target: Callable[[Tensor], Tensor]

@@ -24,7 +24,11 @@ def _fold(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> nn.Conv2d:
     scale = torch.rsqrt(norm.running_var + norm.eps) * (1 if norm.weight is None else norm.weight)  # [out]
     centred = (0 if conv.bias is None else conv.bias) - norm.running_mean  # [out]
     bias = centred * scale + (0 if norm.bias is None else norm.bias)
-    merged = copy.deepcopy(conv)
-    merged.weight = nn.Parameter((conv.weight * scale.view(-1, 1, 1, 1)).to(conv.weight.dtype), requires_grad=False)
-    merged.bias = nn.Parameter(bias.to(conv.weight.dtype), requires_grad=False)
-    return merged
+    dtype = conv.weight.dtype
+    return with_weights(conv, weight=(conv.weight * scale.view(-1, 1, 1, 1)).to(dtype), bias=bias.to(dtype))
+
+
+def with_weights(conv: nn.Conv2d, **weights: torch.Tensor) -> nn.Conv2d:
+    twin = copy.copy(conv)
+    twin._parameters = conv._parameters | {name: nn.Parameter(value, False) for name, value in weights.items()}
+    return twin

@@ -16,7 +16,7 @@ from torchvision.models.efficientnet import FusedMBConv, MBConv
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from weather.learn.speed.convolution import FrozenConv, suits_winograd
-from weather.learn.speed.folding import fold_batch_norms
+from weather.learn.speed.folding import fold_batch_norms, with_weights
 
 _CHAINS = {nn.Sequential, ops.Conv2dNormActivation, _Transition}
 _KEEP_THEIR_INPUT = {nn.Conv2d, BasicBlock, Bottleneck, _DenseBlock}  # a ReLU needs its output intact for its gradient
@@ -106,7 +106,7 @@ def _commutes_with_average(conv: nn.Module | None, pool: nn.Module) -> bool:
 
 def _channels_last(conv: Any) -> nn.Module:
     """A convolution with channels-last weights gives channels-last images, which the layers after it keep."""
-    return copy.deepcopy(conv).to(memory_format=torch.channels_last) if conv.weight.is_cpu else conv
+    return with_weights(conv, weight=conv.weight.to(memory_format=torch.channels_last)) if conv.weight.is_cpu else conv
 
 
 def _chain(*modules: nn.Module) -> nn.Sequential:
