@@ -59,11 +59,7 @@ class Split:
         frozen = replace(self, names=np.array(names, dtype=object))
         if len(names) != len(self.names) or frozen.digest != stored["split"]:
             return self
-        leaks = np.isin(self.data.families[frozen.names != "train"], self.data.families[frozen["train"]])
-        ranks.say(
-            f"{folder} keeps the split that it was started with, which is not this release's. Images outside "
-            f"training that have a mirrored copy in it: {leaks.sum():,}. Another --out gives a new split."
-        )
+        ranks.say(f"{folder} keeps the split that it began with, in which mirrored copies may leak. Use a new --out.")
         return frozen
 
     def write(self, path: Path) -> None:

@@ -20,7 +20,7 @@ def fast_training(model: nn.Module) -> Iterator[None]:
 
     The block holds one step's forward passes: they share the transformed weights.
     """
-    layers = [layer for layer in model.modules() if suits_winograd(layer)]
+    layers: list[Any] = [layer for layer in model.modules() if suits_winograd(layer)]
     for layer in layers:
         layer.forward = partial(_forward, layer, cache(partial(WinogradConv, layer.weight)))
     try:
