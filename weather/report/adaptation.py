@@ -167,7 +167,7 @@ def _embeddings(record: Row, pictures: Arrays) -> Plot:
             legend = f" {name}" if name and len(record["classes"]) < len(COLOURS) else None  # more would share colours
             axis.plot(*points[:count][pictures["source"] == label].T, "o", color=colour, markersize=4, alpha=0.3, mew=0)
             axis.plot(*points[count:][pictures["target"] == label].T, "x", color=colour, markersize=3.5, label=legend)
-        axis.set_title(f"{model['backbone']}, {_name(model)}")
+        axis.set_title(f"{model['backbone']}, {_name(model)}, epoch {model['epochs'][0]}")
         axis.spines[:].set(visible=True, color="#aaaaaa")
     legend_above(figure, axes[0, 0])
     note = (
