@@ -70,8 +70,11 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
     if image.has_transparency_data:
         layer = image if image.mode == "RGBA" else image.convert("RGBA")
-        image = Image.new("RGB", layer.size, BACKGROUND)
-        image.paste(layer, mask=None if layer.getchannel("A").histogram()[255] == layer.width * layer.height else layer)
+        if np.asarray(layer.getchannel("A")).min() == 255:
+            image = layer.convert("RGB")
+        else:
+            image = Image.new("RGB", layer.size, BACKGROUND)
+            image.paste(layer, mask=layer)
     if profile and image.mode in ("RGB", "CMYK"):
         image = _to_srgb(image, profile)
     image = image if image.mode == "RGB" else image.convert("RGB")
