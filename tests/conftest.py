@@ -31,6 +31,15 @@ TINY = ["--size", "32", "--epochs", "1", "--weights", "none"]
 TINY_AUDIT = ["--nodes", "2", "4", "--per-class", "1", "--max-errors", "1"]
 
 
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # or xdist would start with the files that have the most tests
+
+
+def pytest_collection_modifyitems(items):
+    """The longest file starts first, so that no worker is left with it at the end."""
+    items.sort(key=lambda item: item.path.name != "test_survival.py")
+
+
 def scene(seed, tint=0, size=(48, 36)):
     """A smooth random picture whose hash is its own. `tint` brightens one channel, as a cue to its class."""
     coarse = np.random.default_rng(seed).integers(0, 160, (6, 6, 3))
