@@ -13,9 +13,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 NO_SHIFT, LARGE_SHIFT = 0.1, 0.5  # in units of the source's within-class radius
-# The weights of the source model, the texture probe and the rescaled probe. Far from the source, the probes can name
-# whole clusters wrongly, so that the source model leads.
-WEIGHTS = {"moderate": (0.5, 1.0, 0.5), "large": (0.8, 0.0, 0.2)}
 NEARLY_PERFECT, CLEAR_LEAD = 0.85, 0.08  # the modularity that the bold labels need: a share of the most, and a lead
 
 
@@ -34,11 +31,12 @@ def teach(source: Tensor, labels: Tensor, target: Tensor, features: Tensor, logi
     if distance < NO_SHIFT:
         return Teacher(logits.argmax(dim=1), distance, "none")
 
-    texture = _probe(near_source, labels, near_target)
     rescaled = _probe(_standardiser(source, shares)(source), labels, _standardiser(target)(target))
-    regime = "moderate" if distance < LARGE_SHIFT else "large"
-    opinions = zip(WEIGHTS[regime], (logits, texture, rescaled), strict=True)
-    blend = torch.stack([weight * _unit_scale(opinion) for weight, opinion in opinions]).sum(dim=0)
+    if distance < LARGE_SHIFT:
+        texture = _probe(near_source, labels, near_target)
+        regime, blend = "moderate", 0.5 * _unit_scale(logits) + _unit_scale(texture) + 0.5 * _unit_scale(rescaled)
+    else:  # far from the source, the probes can name whole clusters wrongly, so the source model leads
+        regime, blend = "large", 0.8 * _unit_scale(logits) + 0.2 * _unit_scale(rescaled)
     neighbours = round(math.log2(len(target)))
     cautious = _vote(blend, _edges(torch.cat([target, features], dim=1), neighbours), reach=0.7, balance=0.5)
     if regime == "large":

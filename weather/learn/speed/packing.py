@@ -1,6 +1,6 @@
 """Winograd's products for weights that never change: one grouped 1 x 1 convolution, on weights in oneDNN's own layout.
 
-That is a quarter quicker than `bmm`, which copies the weights into such a layout at every call.
+That is 10 to 30% quicker than `bmm`, which copies the weights into such a layout at every call.
 """
 
 import torch
@@ -18,7 +18,7 @@ class PackedWinogradConv(WinogradConv):
         self._packed: dict[tuple[int, int], Tensor] = {}
 
     def _step(self, x: Tensor) -> int:
-        return 1 << super()._step(x).bit_length() - 1
+        return 2 ** (super()._step(x).bit_length() - 1)
 
     def _convolve(self, x: Tensor) -> Tensor:
         # The layout may depend on the input's shape, and a wrong one is a hundred times slower. So each shape has its
