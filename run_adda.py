@@ -7,17 +7,18 @@ Without them, a small preset runs on generated scenes.
 import argparse
 from pathlib import Path
 
-from weather import arguments, command
-from weather.data import demo
+from weather import demo
+from weather.adapt.results import write_adaptation
+from weather.adapt.section import AdaptationSection
+from weather.cli import options as arguments
+from weather.cli import process as command
+from weather.config import ADAPTATION_METHODS, DEMO_ADAPTATION, Adaptation
 from weather.data.domains import list_domains, prepare_domains
 from weather.data.sources import write_demo
-from weather.learn.adapt.results import write_adaptation
-from weather.learn.adapt.section import AdaptationSection
-from weather.learn.inputs import pick_device
-from weather.learn.weights import SECOND_PAPER, pretrained
+from weather.models.inputs import pick_device
+from weather.models.weights import SECOND_PAPER, pretrained
 from weather.report.page import write_report
-from weather.runs import default_out, open_run
-from weather.settings import ADAPTATION_METHODS, DEMO_ADAPTATION, Adaptation
+from weather.runs.folder import default_out, open_run
 
 
 @command.as_command()

@@ -3,16 +3,17 @@
 With --data the defaults are the paper's protocol. Without it, a small preset runs on generated scenes.
 """
 
-from weather import arguments, command
+from weather.classify.section import Section
+from weather.cli import options as arguments
+from weather.cli import process as command
+from weather.config import DEMO_STUDY, Study
 from weather.data.collection import prepare
 from weather.data.sources import list_data
 from weather.data.splits import check_holdout, holdout_split
-from weather.learn.inputs import pick_device
-from weather.learn.section import Section
-from weather.learn.weights import pretrained
+from weather.models.inputs import pick_device
+from weather.models.weights import pretrained
 from weather.report.page import write_report
-from weather.runs import default_out, open_run
-from weather.settings import DEMO_STUDY, Study
+from weather.runs.folder import default_out, open_run
 
 
 @command.as_command()

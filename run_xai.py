@@ -8,24 +8,25 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from weather import arguments, command
 from weather.audit.audit import Audit
 from weather.audit.case import METHODS
 from weather.audit.panel import choose_pool
 from weather.audit.results import write_audit
 from weather.audit.roar import remove_and_retrain
 from weather.audit.subject import Subject
+from weather.classify.section import Section, model_path
+from weather.cli import options as arguments
+from weather.cli import process as command
+from weather.config import DEMO_CHECKS, DEMO_STUDY, Checks, Study
 from weather.data.collection import prepare
 from weather.data.regions import find_regions, parse_region_ids
 from weather.data.sources import list_data
 from weather.data.splits import internal_split
-from weather.learn.checkpoint import load_checkpoint, read_card
-from weather.learn.inputs import pick_device
-from weather.learn.section import Section, model_path
-from weather.learn.weights import pretrained
+from weather.models.checkpoint import load_checkpoint, read_card
+from weather.models.inputs import pick_device
+from weather.models.weights import pretrained
 from weather.report.page import write_report
-from weather.runs import default_out, open_run
-from weather.settings import DEMO_CHECKS, DEMO_STUDY, Checks, Study
+from weather.runs.folder import default_out, open_run
 
 ARCH, SEED = "resnet18", 42  # the paper's designated model
 

@@ -10,14 +10,13 @@ from torch import Tensor, nn
 
 from benchmarks.harness import Row
 from benchmarks.inputs import CLASSES, DEVICE, close, network
-from weather import adversarial
-from weather.data import demo
-from weather.learn.adapt.loop import adapt
-from weather.learn.adapt.methods import BETAS, DISCRIMINATOR_STEPS, new_method
-from weather.learn.adapt.problem import Problem
-from weather.learn.adapt.stages import split_stages
-from weather.learn.inputs import Images, Preprocessing
-from weather.settings import Adaptation
+from weather import adversarial, demo
+from weather.adapt.loop import adapt
+from weather.adapt.methods import BETAS, DISCRIMINATOR_STEPS, new_method
+from weather.adapt.problem import Problem
+from weather.adapt.stages import split_stages
+from weather.config import Adaptation
+from weather.models.inputs import Images, Preprocessing
 
 SIZE, COUNT = 128, 2048 if DEVICE.type == "cuda" else 256
 SETTINGS = Adaptation(adapt_epochs=8, confidence=0.0)  # every image passes the gate, which is our slowest case

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks.explaining import ig_row
 from benchmarks.harness import Row
-from weather.settings import BACKBONES
+from weather.config import BACKBONES
 
 
 def rows() -> Iterator[Row]:

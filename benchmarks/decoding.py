@@ -8,8 +8,8 @@ from PIL import Image
 
 from benchmarks.harness import Row
 from benchmarks.inputs import image_folder, scratch
-from weather import ranks
 from weather.data.cache import Decoded, decode
+from weather.runs import ranks
 
 
 def rows() -> Iterator[Row]:

@@ -14,9 +14,9 @@ from benchmarks.inputs import CLASSES, DEVICE, LAYOUTS, close, network, one_inpu
 from weather.attribution import exact_eval, integrated_gradients
 from weather.audit import case
 from weather.audit.subject import Subject
-from weather.learn.inputs import Preprocessing
+from weather.config import MASKED_CELLS
 from weather.masking import mask_cells, positive_grid, random_rankings, rank_cells
-from weather.settings import MASKED_CELLS
+from weather.models.inputs import Preprocessing
 
 MAP_TOLERANCE = 0.005
 

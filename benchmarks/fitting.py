@@ -10,11 +10,11 @@ from torchvision import datasets, transforms
 
 from benchmarks.harness import Row
 from benchmarks.inputs import DEVICE, image_folder, network, plain_transform, scratch
-from weather import ranks
+from weather.config import Recipe
 from weather.data.cache import decode
-from weather.learn.inputs import Preprocessing
-from weather.learn.training import Task, train
-from weather.settings import Recipe
+from weather.models.inputs import Preprocessing
+from weather.models.training import Task, train
+from weather.runs import ranks
 
 
 def rows() -> Iterator[Row]:

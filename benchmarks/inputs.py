@@ -10,11 +10,11 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision import transforms
 
-from weather import ranks
-from weather.data import demo
-from weather.learn.inputs import pick_device
-from weather.learn.weights import SECOND_PAPER, pretrained
-from weather.settings import IMAGENET_MEAN, IMAGENET_STD
+from weather import demo
+from weather.config import IMAGENET_MEAN, IMAGENET_STD
+from weather.models.inputs import pick_device
+from weather.models.weights import SECOND_PAPER, pretrained
+from weather.runs import ranks
 
 DEVICE = pick_device("auto")
 CLASSES = sorted({frame.path.split("/")[1] for frame in demo.domains(5)})

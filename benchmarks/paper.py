@@ -8,10 +8,10 @@ import run_holdout
 import run_internal
 import run_xai
 from benchmarks.harness import timed
-from weather.data import demo
+from weather import demo
 from weather.data.collection import prepare
 from weather.data.sources import list_labelled, write_demo
-from weather.runs import open_run
+from weather.runs.folder import open_run
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ import weather
 from benchmarks import plain_predict
 from benchmarks.harness import Row, fastest
 from benchmarks.inputs import CLASSES, close, image_folder, network, scratch
-from weather import ranks
+from weather.runs import ranks
 
 JPEG, PNG = (640, 360, ".jpg"), (1920, 1080, ".png")
 

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from run_adda import parse_options
-from weather.arguments import settings_from
+from weather.adapt.loop import adapt, macro_accuracy
+from weather.adapt.section import AdaptationSection
+from weather.adapt.selection import best
+from weather.adapt.stages import split_stages
+from weather.cli.options import settings_from
+from weather.config import Adaptation
 from weather.data.domains import list_domains, prepare_domains
-from weather.learn.adapt.loop import adapt, macro_accuracy
-from weather.learn.adapt.section import AdaptationSection
-from weather.learn.adapt.selection import best
-from weather.learn.adapt.stages import split_stages
-from weather.learn.weights import SECOND_PAPER, pretrained
-from weather.runs import open_run
-from weather.settings import Adaptation
+from weather.models.weights import SECOND_PAPER, pretrained
+from weather.runs.folder import open_run
 
 
 def parts(labels: np.ndarray, classes: list[str], seed: int) -> Iterator[tuple[str, np.ndarray]]:

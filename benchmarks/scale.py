@@ -14,11 +14,11 @@ from PIL import Image
 
 from benchmarks.harness import timed, with_peak
 from benchmarks.inputs import scratch
-from weather.data import demo
+from weather import demo
 from weather.data.collection import prepare
 from weather.data.layouts import read_listing
 from weather.data.splits import holdout_split, internal_split
-from weather.storage import seed_from
+from weather.runs.files import seed_from
 
 
 def write_frames(root: Path, count: int) -> None:

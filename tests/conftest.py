@@ -11,9 +11,9 @@ from hypothesis import settings
 from PIL import Image
 
 import run_xai
+from weather.classify import baselines
 from weather.data.collection import prepare
 from weather.data.layouts import read_listing
-from weather.learn import baselines
 from weather.report import drawing
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)

@@ -13,10 +13,10 @@ from torchvision import models
 from torchvision.models.efficientnet import MBConvConfig
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
-from weather.learn.speed import accelerate
-from weather.learn.speed.convolution import FrozenConv
-from weather.learn.speed.packing import PackedWinogradConv
-from weather.learn.speed.winograd import WinogradConv, best_tile
+from weather.accelerate import accelerate
+from weather.accelerate.convolution import FrozenConv
+from weather.accelerate.packing import PackedWinogradConv
+from weather.accelerate.winograd import WinogradConv, best_tile
 
 
 @pytest.fixture(autouse=True)

@@ -13,20 +13,20 @@ from torch.nn import functional as F
 
 import run_adda
 import weather
+from weather.adapt import section, teacher
+from weather.adapt.loop import adapt
+from weather.adapt.methods import new_method
+from weather.adapt.problem import Problem
+from weather.adapt.selection import agreement, best
+from weather.adapt.stages import describe, split_stages
+from weather.config import ADVERSARIAL, BACKBONES, SOURCE_RECIPE, Adaptation
 from weather.errors import InputError
-from weather.learn.adapt import section, teacher
-from weather.learn.adapt.loop import adapt
-from weather.learn.adapt.methods import new_method
-from weather.learn.adapt.problem import Problem
-from weather.learn.adapt.selection import agreement, best
-from weather.learn.adapt.stages import describe, split_stages
-from weather.learn.inputs import Preprocessing
-from weather.learn.models import build
-from weather.learn.states import state_digest
-from weather.learn.training import Task, train
-from weather.learn.weights import pretrained
+from weather.models.architectures import build
+from weather.models.inputs import Preprocessing
+from weather.models.states import state_digest
+from weather.models.training import Task, train
+from weather.models.weights import pretrained
 from weather.report.adaptation import adaptation_findings
-from weather.settings import ADVERSARIAL, BACKBONES, SOURCE_RECIPE, Adaptation
 
 CPU = torch.device("cpu")
 SETTINGS = Adaptation(adapt_epochs=1, confidence=0.0)

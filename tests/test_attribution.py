@@ -13,11 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from weather import demo
 from weather.attribution import exact_eval, gauss_legendre, grad_cam, integrated_gradients
-from weather.data import demo
 from weather.errors import InputError
-from weather.learn.inputs import Preprocessing
-from weather.learn.weights import pretrained
+from weather.models.inputs import Preprocessing
+from weather.models.weights import pretrained
 
 
 def toy(w, relu=None):

@@ -10,19 +10,19 @@ from torchvision import transforms
 
 import run_xai
 import weather
+from weather import demo
 from weather.audit import case as work
 from weather.audit import summary
 from weather.audit.panel import Case, match_classes, select_panel
 from weather.audit.subject import Subject
-from weather.data import demo
+from weather.config import Checks, Recipe
 from weather.errors import InputError
-from weather.learn.inputs import Preprocessing
-from weather.learn.states import state_digest
-from weather.learn.training import Task, train
 from weather.masking import random_rankings
+from weather.models.inputs import Preprocessing
+from weather.models.states import state_digest
+from weather.models.training import Task, train
 from weather.report.blocks import select
-from weather.settings import Checks, Recipe
-from weather.storage import read_arrays
+from weather.runs.files import read_arrays
 
 CPU = torch.device("cpu")
 

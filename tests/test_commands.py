@@ -20,7 +20,7 @@ import run_internal
 import run_xai
 import weather
 from weather.__main__ import main
-from weather.storage import read_arrays
+from weather.runs.files import read_arrays
 
 
 def printed_rows(capsys):

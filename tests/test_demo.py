@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from scipy.fft import dctn
 
-from weather.data.demo import Frame, collection, domains, render
+from weather.demo import Frame, collection, domains, render
 
 
 def picture(frame: Frame, width: int = 192, height: int = 108) -> np.ndarray:

@@ -14,9 +14,9 @@ import run_xai
 from weather.data import cache
 from weather.data.collection import Collection
 from weather.data.images import read_image, resized
-from weather.learn import fits
-from weather.runs import open_run
-from weather.storage import atomic, print_csv, read_arrays, unguard, write_arrays
+from weather.models import fits
+from weather.runs.files import atomic, print_csv, read_arrays, unguard, write_arrays
+from weather.runs.folder import open_run
 
 FIT = ["--models", "resnet18", *TINY]
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 from torch import nn
 
-from weather.learn.states import state_digest
+from weather.models.states import state_digest
 from weather.sanity import model_free_attribution, reset_copy, spearman, verdict
 
 

@@ -10,16 +10,16 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional as F
 
+from weather.accelerate.training import fast_training
+from weather.config import SOURCE_RECIPE, Recipe
 from weather.errors import InputError
-from weather.learn import training
-from weather.learn.checkpoint import load_checkpoint
-from weather.learn.inputs import Preprocessing, batches, jitter
-from weather.learn.models import build, find_layers, recognise
-from weather.learn.speed.training import fast_training
-from weather.learn.states import state_digest
-from weather.learn.training import Task, class_weights, train
-from weather.learn.weights import pretrained
-from weather.settings import SOURCE_RECIPE, Recipe
+from weather.models import training
+from weather.models.architectures import build, find_layers, recognise
+from weather.models.checkpoint import load_checkpoint
+from weather.models.inputs import Preprocessing, batches, jitter
+from weather.models.states import state_digest
+from weather.models.training import Task, class_weights, train
+from weather.models.weights import pretrained
 
 CPU = torch.device("cpu")
 

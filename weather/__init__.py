@@ -8,10 +8,9 @@ from typing import Any
 
 __version__ = "0.2.0"
 
-_MODULES = ("attribution", "masking", "sanity", "adversarial")
+_MODULES = ("accelerate", "attribution", "masking", "sanity", "adversarial")
 _HOMES = {
     "InputError": "errors",
-    "accelerate": "learn.speed",
     "audit_model": "audit.api",
     "components": "data.hashing",
     "load": "audit.classifier",

@@ -7,13 +7,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from weather import __version__, arguments, command
+from weather import __version__
+from weather.cli import options as arguments
+from weather.cli import process as command
+from weather.config import HASH_RADIUS, Checks
 from weather.errors import InputError
-from weather.settings import HASH_RADIUS, Checks
 
 
 def predict(options: argparse.Namespace) -> None:
-    from weather.storage import print_csv
+    from weather.runs.files import print_csv
 
     files = _image_files(options.images)
     predictions = _load(options).predict(files, options.skip_bad)
@@ -22,9 +24,9 @@ def predict(options: argparse.Namespace) -> None:
 
 
 def explain(options: argparse.Namespace) -> None:
-    from weather import ranks
     from weather.report.explained import completeness, write_explanation
-    from weather.storage import digest, write_csv
+    from weather.runs import ranks
+    from weather.runs.files import digest, write_csv
 
     nodes, files = arguments.settings_from(Checks(), options).nodes, _image_files(options.images)
     classifier = _load(options)
@@ -45,7 +47,7 @@ def explain(options: argparse.Namespace) -> None:
 def leaks(options: argparse.Namespace) -> None:
     from weather.data.leaks import COLUMNS, find_leaks, fingerprints, summarise
     from weather.report.leaks import write_contact_sheet
-    from weather.storage import write_csv
+    from weather.runs.files import write_csv
 
     images = fingerprints(options.paths, options.skip_bad)
     rows = find_leaks(images, options.radius)
@@ -62,11 +64,11 @@ def leaks(options: argparse.Namespace) -> None:
 
 
 def transfer(options: argparse.Namespace) -> None:
-    from weather.learn import transfer
-    from weather.learn.checkpoint import load_checkpoint
-    from weather.learn.inputs import pick_device
+    from weather.classify import transfer
+    from weather.models.checkpoint import load_checkpoint
+    from weather.models.inputs import pick_device
     from weather.report.page import write_report
-    from weather.runs import default_out, open_run
+    from weather.runs.folder import default_out, open_run
 
     model, card = load_checkpoint(options.checkpoint, **arguments.foreign(options))
     with open_run(options.out or default_out(options.data, card.preprocessing.size)) as out:

@@ -12,16 +12,16 @@ from weather.audit.audit import Audit
 from weather.audit.panel import choose_pool
 from weather.audit.results import write_audit
 from weather.audit.subject import Subject, Transform
+from weather.config import IMAGENET_MEAN, IMAGENET_STD, Checks
 from weather.data.collection import prepare
 from weather.data.regions import find_regions
 from weather.data.sources import list_labelled
 from weather.errors import InputError
-from weather.learn.inputs import Preprocessing, pick_device
-from weather.learn.models import build, recognise
+from weather.models.architectures import build, recognise
+from weather.models.inputs import Preprocessing, pick_device
 from weather.report.page import write_report
-from weather.runs import default_out, open_run
-from weather.settings import IMAGENET_MEAN, IMAGENET_STD, Checks
-from weather.storage import Row, read_json
+from weather.runs.files import Row, read_json
+from weather.runs.folder import default_out, open_run
 
 
 def audit_model(

@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from weather import ranks
 from weather.audit import case as work
 from weather.audit.panel import Case, Pool, match_classes, select_panel
 from weather.audit.subject import Subject
+from weather.config import Checks
 from weather.data.collection import Collection
 from weather.data.images import read_image
 from weather.data.regions import Regions
 from weather.errors import InputError
-from weather.learn.inputs import Preprocessing, evaluate, to_probabilities
-from weather.learn.states import state_digest
-from weather.runs import claim, complete
-from weather.settings import Checks
-from weather.storage import Arrays, Row, digest, read_arrays, read_json, write_arrays, write_json
+from weather.models.inputs import Preprocessing, evaluate, to_probabilities
+from weather.models.states import state_digest
+from weather.runs import ranks
+from weather.runs.files import Arrays, Row, digest, read_arrays, read_json, write_arrays, write_json
+from weather.runs.folder import claim, complete
 
 
 class Audit:

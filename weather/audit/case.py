@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from weather.attribution import exact_eval, grad_cam, integrated_gradients
 from weather.audit.subject import Subject
-from weather.learn.inputs import evaluation_batch, luma
+from weather.config import CELLS, MASKED_CELLS, RANDOM_TRIALS
 from weather.masking import (
     Fill,
     blurred,
@@ -23,9 +23,9 @@ from weather.masking import (
     rank_cells,
     reaches_tie,
 )
+from weather.models.inputs import evaluation_batch, luma
+from weather.runs.files import Arrays, Row
 from weather.sanity import model_free_attribution, spearman
-from weather.settings import CELLS, MASKED_CELLS, RANDOM_TRIALS
-from weather.storage import Arrays, Row
 
 METHODS = ("grad-cam", "ig-black", "ig-mean")
 FILLS = ("black", "mean", "blur", "inpaint")

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from PIL import Image
 
-from weather import ranks
+from weather.accelerate import accelerate
 from weather.audit.case import METHODS, explain
 from weather.audit.subject import Subject
+from weather.classify.metrics import merge_classes
+from weather.config import Checks
 from weather.data.images import ImageLike, UnreadableImage, as_image, report_unreadable, resized
 from weather.data.labels import label_parts
-from weather.learn.checkpoint import Card, load_checkpoint
-from weather.learn.inputs import outputs, pick_device, to_probabilities
-from weather.learn.metrics import merge_classes
-from weather.learn.speed import accelerate
-from weather.settings import Checks
-from weather.storage import Arrays
+from weather.models.checkpoint import Card, load_checkpoint
+from weather.models.inputs import outputs, pick_device, to_probabilities
+from weather.runs import ranks
+from weather.runs.files import Arrays
 
 BLOCK = 256  # images held in memory at a time
 

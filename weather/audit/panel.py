@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weather.config import PANEL_SEED, RANDOMIZATION_CASES, Checks
 from weather.data.collection import Collection
 from weather.data.labels import PRESETS, canonical
 from weather.data.splits import given_split
 from weather.errors import InputError
-from weather.settings import PANEL_SEED, RANDOMIZATION_CASES, Checks
-from weather.storage import digest, seed_from
+from weather.runs.files import digest, seed_from
 
 
 @dataclass(frozen=True)

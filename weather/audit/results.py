@@ -4,16 +4,16 @@ from dataclasses import asdict
 
 import numpy as np
 
-from weather import ranks
 from weather.audit import summary
 from weather.audit.audit import Audit
 from weather.audit.case import METHODS
-from weather.learn.inputs import Preprocessing
-from weather.learn.intervals import accuracy_estimate
-from weather.learn.metrics import scores
-from weather.runs import write_results
+from weather.classify.intervals import accuracy_estimate
+from weather.classify.metrics import scores
+from weather.models.inputs import Preprocessing
+from weather.runs import ranks
+from weather.runs.files import Arrays, Row, read_json, write_arrays, write_csv
+from weather.runs.folder import write_results
 from weather.sanity import MARGIN
-from weather.storage import Arrays, Row, read_json, write_arrays, write_csv
 
 RANDOMIZATION_COLUMNS = ("path", "method", "reset", "representation", "spearman", "null", "excess", "correct", "group")
 

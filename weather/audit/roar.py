@@ -10,16 +10,16 @@ import torch
 
 from weather.audit.audit import Audit
 from weather.audit.case import explain, representations
+from weather.classify.intervals import accuracy_estimate, estimate
+from weather.config import CELLS, PANEL_SEED, Recipe
 from weather.data.splits import Split
-from weather.learn.checkpoint import Card, load_checkpoint
-from weather.learn.fits import fit, predict
-from weather.learn.inputs import Images
-from weather.learn.intervals import accuracy_estimate, estimate
-from weather.learn.weights import Start
 from weather.masking import mask_cells, random_rankings, rank_cells
-from weather.runs import complete
-from weather.settings import CELLS, PANEL_SEED, Recipe
-from weather.storage import read_arrays, seed_from, write_arrays, write_json
+from weather.models.checkpoint import Card, load_checkpoint
+from weather.models.fits import fit, predict
+from weather.models.inputs import Images
+from weather.models.weights import Start
+from weather.runs.files import read_arrays, seed_from, write_arrays, write_json
+from weather.runs.folder import complete
 
 REMOVED_CELLS = (10, 25)
 CHUNK = 32  # images ranked in one unit of work

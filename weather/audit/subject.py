@@ -9,16 +9,16 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from weather.accelerate import accelerate
+from weather.config import PANEL_SEED
 from weather.data.collection import Collection
 from weather.data.images import read_image, resized
 from weather.errors import InputError
-from weather.learn.checkpoint import Card
-from weather.learn.inputs import Preprocessing
-from weather.learn.models import build, find_layers, head_name
-from weather.learn.speed import accelerate
+from weather.models.architectures import build, find_layers, head_name
+from weather.models.checkpoint import Card
+from weather.models.inputs import Preprocessing
+from weather.runs.files import Row
 from weather.sanity import reset_copy
-from weather.settings import PANEL_SEED
-from weather.storage import Row
 
 Transform = Callable[[Image.Image], Tensor]  # an RGB image -> the network's input [C, H, W]
 

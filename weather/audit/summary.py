@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from weather.learn.intervals import estimate
-from weather.learn.metrics import mean_and_sd
+from weather.classify.intervals import estimate
+from weather.classify.metrics import mean_and_sd
+from weather.runs.files import Row
 from weather.sanity import verdict
-from weather.storage import Row
 
 PAPER_WEIGHTS = ("trained", "classifier", "all")
 NULL = "model-free"

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weather import ranks
 from weather.data.colour import colour_statistics
 from weather.data.hashing import phash
 from weather.data.images import HASH_SIZE, UnreadableImage, read_image, resized, thumbnail
-from weather.storage import Arrays, atomic, digest, read_arrays, write_arrays
+from weather.runs import ranks
+from weather.runs.files import Arrays, atomic, digest, read_arrays, write_arrays
 
 CHUNK = 256
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from weather.config import HASH_RADIUS
 from weather.data.cache import Pixels, decode
 from weather.data.groups import join_groups, mirror_groups
 from weather.data.hashing import components
 from weather.data.images import report_unreadable
 from weather.data.listing import CONFLICTING, REASONS, Listing, Sample
 from weather.data.sources import demo_root
-from weather.settings import HASH_RADIUS
-from weather.storage import Arrays, Row, digest
+from weather.runs.files import Arrays, Row, digest
 
 CHANNEL_MEANS = [0, 23, 46]  # their places among the colour statistics
 

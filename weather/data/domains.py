@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from weather import ranks
+from weather.config import HASH_RADIUS
 from weather.data.collection import Collection, prepare
 from weather.data.groups import mirror_groups
 from weather.data.labels import PAPER_CLASSES, canonical
@@ -15,8 +15,8 @@ from weather.data.layouts import read_listing
 from weather.data.listing import REASONS, Listing, Sample
 from weather.data.splits import Split, source_split
 from weather.errors import InputError
-from weather.settings import HASH_RADIUS
-from weather.storage import Row, digest
+from weather.runs import ranks
+from weather.runs.files import Row, digest
 
 IN_TARGET = "duplicates-target"
 MAX_TARGET = 200_000  # the teacher compares every pair of target images

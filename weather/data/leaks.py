@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from weather import ranks
 from weather.data.cache import CHUNK
 from weather.data.groups import mirror_groups
 from weather.data.hashing import phash
@@ -17,7 +16,8 @@ from weather.data.labels import canonical
 from weather.data.layouts import read_listing
 from weather.data.listing import REASONS, Sample
 from weather.errors import InputError
-from weather.storage import Row
+from weather.runs import ranks
+from weather.runs.files import Row
 
 FLAT = 2.0  # a thumbnail whose SD is below this many grey levels shows nothing to compare
 COLUMNS = ("group", "size", "crosses", "set", "path", "label", "match", "distance", "conflicting_labels", "flat")

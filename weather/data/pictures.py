@@ -5,7 +5,7 @@ from PIL import Image
 
 from weather.data.collection import Collection
 from weather.data.images import resized
-from weather.storage import Arrays
+from weather.runs.files import Arrays
 
 SIDE = 160
 MAX_CLASSES, MAX_GROUPS, MAX_MEMBERS = 42, 6, 8

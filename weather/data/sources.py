@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from weather import ranks
-from weather.data import demo
+from weather import demo
+from weather.config import Study
 from weather.data.cache import CHUNK
 from weather.data.layouts import read_listing
 from weather.data.listing import Listing
-from weather.runs import claim, complete
-from weather.settings import Study
-from weather.storage import write_json
+from weather.runs import ranks
+from weather.runs.files import write_json
+from weather.runs.folder import claim, complete
 
 DEMO_MARKER = "synthetic.json"
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from weather import ranks
+from weather.config import SPLIT_SEED
 from weather.data.allocation import allocate
 from weather.data.collection import Collection
 from weather.data.listing import LEAKS, PURGED, SPLITS, UNREADABLE, Listing
 from weather.data.manifest import read_table
 from weather.errors import InputError
-from weather.runs import has_work
-from weather.settings import SPLIT_SEED
-from weather.storage import Row, digest, read_json, write_csv
+from weather.runs import ranks
+from weather.runs.files import Row, digest, read_json, write_csv
+from weather.runs.folder import has_work
 
 THREE_WAY = {"train": 0.70, "val": 0.15, "test": 0.15}
 TWO_WAY = {"train": 0.85, "val": 0.15}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from weather.config import ADAPTATION_METHODS
 from weather.report.blocks import (
     MISSING,
     Block,
@@ -19,8 +20,7 @@ from weather.report.blocks import (
 )
 from weather.report.data import describe_data
 from weather.report.drawing import COLOURS, grid, legend_above, plot, short
-from weather.settings import ADAPTATION_METHODS
-from weather.storage import Arrays, Row
+from weather.runs.files import Arrays, Row
 
 SCORED = {
     "source": ("Table III. Source accuracy", "On the sources' validation split, which also chose the source epoch."),

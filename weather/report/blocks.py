@@ -11,7 +11,7 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 
-from weather.storage import Row, atomic
+from weather.runs.files import Row, atomic
 
 MISSING = "–"
 

@@ -17,7 +17,7 @@ from weather.report.blocks import (
     spread,
 )
 from weather.report.drawing import MAX_CLASSES, confusion_figure, grid, legend_above, plot, short
-from weather.storage import Row
+from weather.runs.files import Row
 
 Sections = dict[str, Row]  # "internal" and "holdout", where they were run
 

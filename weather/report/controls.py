@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from weather.config import HEADLINE_CELLS, MASKED_CELLS
 from weather.report import explanation_plots as plots
 from weather.report.blocks import MISSING, Chapter, Table, distinct, interval, number, select
 from weather.report.classification import INTERVALS
 from weather.report.drawing import METHOD_NAMES
 from weather.report.explanations import REPRESENTATIONS, definitions
-from weather.settings import HEADLINE_CELLS, MASKED_CELLS
-from weather.storage import Row
+from weather.runs.files import Row
 
 PANEL_POPULATION = (
     f"{INTERVALS} Correct predictions and errors are resampled apart, so that they describe this one model on panels "

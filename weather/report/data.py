@@ -11,7 +11,7 @@ from weather.report.blocks import (
     picture,
     select,
 )
-from weather.storage import Arrays, Row
+from weather.runs.files import Arrays, Row
 
 
 def describe_data(data: Row) -> list[str]:

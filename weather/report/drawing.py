@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from weather.report.blocks import Plot
-from weather.storage import Arrays
+from weather.runs.files import Arrays
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")  # safe for colour blindness
 METHOD_NAMES = {"grad-cam": "Grad-CAM", "ig-black": "IG-black", "ig-mean": "IG-mean"}

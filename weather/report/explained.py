@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from weather.report.drawing import explanation_figure, png, styled
-from weather.storage import Row, atomic, write_arrays
+from weather.runs.files import Row, atomic, write_arrays
 
 
 def write_explanation(stem: Path, explanation: Any) -> Row:

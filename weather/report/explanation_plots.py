@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from weather.config import HEADLINE_CELLS, MASKED_CELLS
 from weather.report.blocks import Plot, distinct, select
 from weather.report.drawing import COLOURS, METHOD_NAMES, explanation_figure, grid, legend_above, plot
-from weather.settings import HEADLINE_CELLS, MASKED_CELLS
-from weather.storage import Arrays, Row
+from weather.runs.files import Arrays, Row
 
 RESET_NAMES = {"classifier": "classifier reset", "all": "full reset"}
 

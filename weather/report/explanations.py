@@ -1,12 +1,12 @@
 """The chapter on explanations: the first paper's Tables 3 to 5."""
 
+from weather.config import HEADLINE_CELLS, IMAGENET_MEAN, IMAGENET_STD, MASKED_CELLS
 from weather.report import explanation_plots as plots
 from weather.report.blocks import Block, Chapter, Table, distinct, listed, number, select, spread
 from weather.report.classification import scored_blocks
 from weather.report.data import describe_data
 from weather.report.drawing import METHOD_NAMES
-from weather.settings import HEADLINE_CELLS, IMAGENET_MEAN, IMAGENET_STD, MASKED_CELLS
-from weather.storage import Arrays, Row
+from weather.runs.files import Arrays, Row
 
 PAPER_FILLS = ("black", "mean")
 REPRESENTATIONS = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from weather.config import HEADLINE_CELLS
 from weather.report.blocks import Finding, interval, listed, number, select, side_of_zero
 from weather.report.drawing import METHOD_NAMES
-from weather.settings import HEADLINE_CELLS
-from weather.storage import Row
+from weather.runs.files import Row
 
 TOO_FEW = "fewer than 20 similarity groups give no interval"
 

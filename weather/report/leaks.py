@@ -6,7 +6,7 @@ from pathlib import Path
 
 from weather.data.images import read_image, resized
 from weather.report.blocks import Chapter, Gallery, picture, write_page
-from weather.storage import Row
+from weather.runs.files import Row
 
 MAX_GROUPS, MAX_MEMBERS = 12, 8
 

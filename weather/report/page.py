@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from weather import ranks
 from weather.errors import InputError
 from weather.report.adaptation import adaptation_chapter, adaptation_findings
 from weather.report.blocks import Chapter, write_page
@@ -15,7 +14,8 @@ from weather.report.explanations import explanation_chapter
 from weather.report.findings import findings
 from weather.report.provenance import provenance_chapter, synthetic_notice
 from weather.report.transfer import transfer_chapter
-from weather.storage import Row, read_arrays, read_json
+from weather.runs import ranks
+from weather.runs.files import Row, read_arrays, read_json
 
 # Each section, and the chapters whose headline the terminal shows after it is run.
 SECTIONS = {

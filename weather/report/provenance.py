@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from weather.config import Adaptation, Checks, Study
 from weather.report.blocks import Chapter, Table
-from weather.settings import Adaptation, Checks, Study
-from weather.storage import Row
+from weather.runs.files import Row
 
 SCALED = ("images", "size", "epochs", "adapt_epochs", "batch", "models", "backbones", "seeds", "per_class", "nodes")
 

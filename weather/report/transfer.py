@@ -7,7 +7,7 @@ from weather.report.blocks import (
 )
 from weather.report.classification import scored_blocks
 from weather.report.data import describe_data
-from weather.storage import Row
+from weather.runs.files import Row
 
 
 def transfer_chapter(record: Row) -> Chapter:

@@ -1,0 +1,1 @@
+"""Options, the `weather` commands, and every process-wide setting."""

@@ -1,1 +1,0 @@
-"""Models, training, adaptation, baselines and metrics."""

@@ -1,0 +1,1 @@
+"""Building, opening and saving models; their inputs; inference; and the one training loop."""
