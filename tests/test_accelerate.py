@@ -82,7 +82,7 @@ BACKBONES = {
 def test_backbones_keep_their_function_and_start_with_a_convolution(name):
     model = trained(BACKBONES[name]())
     fast = accelerate(model)
-    assert type(fast) is nn.Sequential and type(fast[0]) is nn.Conv2d
+    assert isinstance(fast, nn.Sequential) and type(fast[0]) is nn.Conv2d
     assert name == "densenet" or not any(isinstance(m, nn.BatchNorm2d) for m in fast.modules())
     for shape in ((3, 3, 61, 45), (1, 3, 9, 12)):
         assert_same_function(fast, model, torch.randn(shape))

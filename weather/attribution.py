@@ -4,11 +4,9 @@ Both explain one logit F_c of each input, by default that of the predicted class
 its own precision, and leave its modes, buffers, gradients and hooks, and the global RNG, as they were.
 """
 
-import copy
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +18,7 @@ Target = int | Sequence[int] | Tensor | None
 
 ABSOLUTE_TOLERANCE = 1e-3
 RELATIVE_TOLERANCE = 1e-2
+CHUNK = 8  # nodes that go through the model at a time
 
 
 class Integration(NamedTuple):
@@ -29,19 +28,29 @@ class Integration(NamedTuple):
     converged: Tensor  # [N], whether the residual is within tolerance
 
 
-def grad_cam(model: nn.Module, x: Tensor, layer: nn.Module, target: Target = None) -> Tensor:
+def grad_cam(
+    model: nn.Module,
+    x: Tensor,
+    layer: nn.Module,
+    target: Target = None,
+    reshape: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
     """The raw map [N, h, w] of Selvaraju et al. (2017), neither upsampled nor rescaled:
 
         relu(sum_k alpha_k A_k),    alpha_k = mean over positions of dF_c / dA_k
 
-    where A [N, k, h, w] is the output of `layer`.
+    where A [N, k, h, w] is the output of `layer`. If that has another layout, `reshape` must rearrange it into this
+    one, and serves for its gradient too. For a class token and 14 x 14 patches, [N, 197, k], it is
+
+        lambda tokens: tokens[:, 1:].mT.unflatten(2, (14, 14))
     """
+    as_maps = reshape or nn.Identity()
     outputs: list[Tensor] = []
 
     def capture(_module: nn.Module, _inputs: object, output: object) -> Tensor:
-        if not isinstance(output, Tensor) or output.ndim != 4:
-            found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
-            raise ValueError(f"Grad-CAM needs feature maps [N, C, H, W], not tokens or vectors: layer gave {found}")
+        if not isinstance(output, Tensor) or as_maps(output).ndim != 4:
+            gave = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            raise ValueError(f"Grad-CAM needs feature maps [N, C, H, W], or tokens and `reshape`: layer gave {gave}")
         outputs.append(output.detach().requires_grad_())
         return outputs[-1].clone()  # an in-place ReLU that follows must not overwrite A
 
@@ -54,8 +63,8 @@ def grad_cam(model: nn.Module, x: Tensor, layer: nn.Module, target: Target = Non
         gradient = torch.autograd.grad(score, outputs, allow_unused=True)[0] if score.requires_grad else None
         if gradient is None:
             raise ValueError("no gradient reaches Grad-CAM's layer: the logits do not depend on its output")
-        alpha = gradient.mean(dim=(2, 3), keepdim=True)  # [N, k, 1, 1]
-        return (alpha * outputs[0].detach()).sum(dim=1).relu()
+        alpha = as_maps(gradient).mean(dim=(2, 3), keepdim=True)  # [N, k, 1, 1]
+        return (alpha * as_maps(outputs[0].detach())).sum(dim=1).relu()
 
 
 def integrated_gradients(
@@ -76,15 +85,17 @@ def integrated_gradients(
         |sum IG - (F_c(x) - F_c(b))| <= 0.001 + 0.01 |F_c(x) - F_c(b)|.
 
     One that never passes is kept, at the last count, and flagged. `chunk` nodes go through the model at a time, so
-    memory does not depend on `nodes`.
+    memory does not depend on `nodes`. A model may offer its own `preferred_chunk(x)` and a quicker `path_gradient`,
+    as those from `weather.accelerate` do.
     """
     ladder = [nodes] if isinstance(nodes, int) else list(nodes)
     if not ladder or min(ladder) < 1 or (chunk is not None and chunk < 1):
         raise ValueError(f"node counts and chunk must be positive, not nodes={nodes}, chunk={chunk}")
     if not x.is_floating_point() or len(x) == 0:
         raise ValueError(f"x must be a floating-point batch of at least one input, not {x.dtype} {list(x.shape)}")
-    fitting = (64 if x.is_cuda else 8) * 3 * 224 * 224 / x[0].numel()
-    chunk = chunk or 2 ** min(7, max(0, round(math.log2(fitting))))
+    if chunk is None:
+        chunk = model.preferred_chunk(x) if hasattr(model, "preferred_chunk") else CHUNK
+    gradient_along = getattr(model, "path_gradient", partial(path_gradient, model))
 
     with exact_eval(model, x.device):
         x = x.detach().clone()
@@ -94,46 +105,30 @@ def integrated_gradients(
         results = []
         for i, c in enumerate(_classes(at_x, target).tolist()):
             change = at_x[i, c].item() - at_b[i, c].item()
+            difference = x[i].cpu().double() - b[i].cpu().double()
             for count in ladder:
-                gradient = _mean_gradient(model, x[i : i + 1], b[i : i + 1], c, count, chunk)
-                attribution = (x[i].double() - b[i].double()) * gradient[0]
+                t, w = (torch.tensor(values, dtype=x.dtype).to(x.device) for values in gauss_legendre(count))
+                attribution = difference * gradient_along(x[i], b[i], c, t, w, chunk)
                 residual = abs(attribution.sum().item() - change)
                 converged = residual <= ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * abs(change)
                 if converged:
                     break
-            results.append((attribution.to(x.dtype), count, residual, converged))
+            results.append((attribution.to(x.dtype).to(x.device), count, residual, converged))
     maps, counts, residuals, passed = zip(*results, strict=True)
     return Integration(
         torch.stack(maps), torch.tensor(counts), torch.tensor(residuals, dtype=torch.float64), torch.tensor(passed)
     )
 
 
-def _mean_gradient(model: Model, x: Tensor, b: Tensor, c: int, count: int, chunk: int) -> Tensor:
-    """sum_k w_k dF_c/dx (b + t_k (x - b)) for one input [1, ...]. Chunks add up in float64."""
-    # An affine first layer maps the straight path to a straight path, so it runs once and not at every node.
-    first, pool, rest = _split_stem(model)
-    b = b.clone().requires_grad_()
-    start = first(b)
-    with torch.no_grad():  # in float64, since a rounding error in the direction would recur at every node
-        ends = copy.deepcopy(first).double()(torch.cat([b, x]).double())
-        direction = torch.empty_like(start).copy_(ends[1:] - ends[:1])
-    together = 1 if start.is_cpu and start.numel() > 2**15 else chunk  # large maps stay in cache, one at a time
-    total = torch.zeros_like(start, dtype=torch.float64)
-    positions, weights = (torch.tensor(values).to(x) for values in gauss_legendre(count))
-    for t, w in zip(positions.view(-1, *[1] * (start.ndim - 1)).split(chunk), weights.split(chunk), strict=True):
-        path = torch.cat([pool(torch.addcmul(start, part, direction)) for part in t.split(together)])  # [chunk, ...]
-        total += torch.autograd.grad(rest(path)[:, c], start, w)[0]  # every node moves with the start
-    return torch.autograd.grad(start, b, total.to(start.dtype))[0].double() if rest is not model else total
-
-
-def _split_stem(model: Model) -> tuple[nn.Module, Model, Model]:
-    """The model in three parts: its affine first layer, the max pooling after that, and the rest. Two may be empty."""
-    if type(model) is nn.Sequential and len(model) > 1 and type(model[0]) in (nn.Conv2d, nn.Linear):
-        hooked = (m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in (model, model[0]))
-        if not any(hooked):
-            cut = 2 if type(model[1]) is nn.MaxPool2d and not model[1].return_indices else 1
-            return model[0], model[1:cut], model[cut:]
-    return nn.Identity(), nn.Identity(), model
+def path_gradient(model: Model, x: Tensor, b: Tensor, c: int, t: Tensor, w: Tensor, chunk: int) -> Tensor:
+    """sum_k w_k dF_c/dx (b + t_k (x - b)) for one input. Chunks add up on the CPU, since not every GPU has float64."""
+    total = torch.zeros(x.shape, dtype=torch.float64, device="cpu")
+    for t_k, w_k in zip(t.split(chunk), w.split(chunk), strict=True):
+        points = (b + t_k.view(-1, *[1] * x.ndim) * (x - b)).requires_grad_()  # [chunk, ...]
+        scores = model(points.clone())[:, c]  # a clone, since the model may change its input in place
+        (gradients,) = torch.autograd.grad((w_k * scores).sum(), points)
+        total += gradients.sum(dim=0).cpu()
+    return total
 
 
 @lru_cache(maxsize=16)

@@ -16,9 +16,10 @@ Fill = float | Sequence[float] | Tensor | Callable[[Tensor, Tensor], Tensor]
 
 def pool_cells(maps: Tensor, cells: int = 7) -> Tensor:
     """The mean of each cell: [N, H, W] -> [N, cells, cells]."""
-    rows, columns = (F.one_hot(_cell_of(side, cells, maps.device)).double() for side in maps.shape[-2:])
-    areas = torch.outer(rows.sum(dim=0), columns.sum(dim=0))
-    return (rows.T @ maps.double() @ columns / areas).to(maps.dtype if maps.is_floating_point() else torch.float64)
+    exact = maps.cpu().double()  # so that equal cells tie; on the CPU, since not every GPU has float64
+    rows, columns = (F.one_hot(_cell_of(side, cells, exact.device)).double() for side in maps.shape[-2:])
+    means = rows.T @ exact @ columns / torch.outer(rows.sum(dim=0), columns.sum(dim=0))
+    return means.to(maps.dtype if maps.is_floating_point() else torch.float32).to(maps.device)
 
 
 def positive_grid(attribution: Tensor, cells: int = 7) -> Tensor:

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-MARGIN = 0.2  # how far above the null a correlation may lie before the explanation counts as insensitive
+# The share of the room between the null and 1 that a correlation may take before the explanation counts as insensitive.
+MARGIN = 0.2
 
 
 def reset_copy(
@@ -26,18 +27,19 @@ def reset_copy(
 
     The default, "", is the whole model. Values are those that `constructor()` draws under `seed`, which matters where
     an architecture overrides its layers' defaults, as torchvision's do. What it does not supply comes from each
-    layer's own `reset_parameters`; a bare parameter is drawn from N(0, 0.02^2). The model and the global RNG are
-    untouched.
+    layer's own `reset_parameters`. A bare parameter is drawn from N(0, 1 / fan-in). So is any but a bias that would
+    start at or near zero, such as a layer scale or a zeroed head: it would shut its branch, and leave nothing to
+    explain. The model and the global RNG are untouched.
     """
     device = next(model.parameters()).device
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
-        reset = copy.deepcopy(model).cpu().eval()  # drawn on the CPU, so that every device gets the same values
+        reset = _copy(model).cpu().eval()  # drawn on the CPU, so that every device gets the same values
         torch.default_generator.manual_seed(seed)
         drawn = constructor().state_dict() if constructor else {}
         for part in parts:
             root = reset.get_submodule(part)
             for parameter in root.parameters():
-                parameter.normal_(std=0.02)
+                _draw(parameter)
             for module in reversed(list(root.modules())):  # children first, as constructors run
                 initialise = getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
                 if initialise:
@@ -45,7 +47,27 @@ def reset_copy(
             for name, tensor in root.state_dict(prefix=f"{part}." if part else "").items():
                 if name in drawn and drawn[name].shape == tensor.shape:
                     tensor.copy_(drawn[name])
+            for name, parameter in root.named_parameters():
+                if not name.endswith("bias") and _starts_shut(parameter):
+                    _draw(parameter)
         return reset.to(device)
+
+
+def _copy(model: nn.Module) -> nn.Module:
+    # Pruning and weight norm keep computed weights as attributes, which deepcopy refuses unless they are detached.
+    attributes = [value for module in model.modules() for value in vars(module).values()]
+    detached = {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf}
+    return copy.deepcopy(model, detached)
+
+
+def _draw(parameter: Tensor) -> None:
+    if parameter.is_floating_point():
+        parameter.normal_(std=max(1, math.prod(parameter.shape[1:])) ** -0.5)
+
+
+def _starts_shut(parameter: Tensor) -> bool:
+    values = parameter.unique()
+    return len(values) == 1 and abs(values.item()) < 0.01
 
 
 def spearman(a: Tensor | np.ndarray, b: Tensor | np.ndarray) -> float:
@@ -71,7 +93,13 @@ def model_free_attribution(x: Tensor, reference: Tensor, seed: int = 0) -> Tenso
 
 
 def verdict(low: float | None, high: float | None) -> str:
-    """Judge the interval of the mean excess, correlation after a full reset minus the null's, against `MARGIN`."""
+    """Judge the interval of the relative excess after a full reset against `MARGIN`:
+
+        mean(correlation - null) / mean(1 - null)
+
+    It is 0 for an explanation that keeps no more than the null does, and 1 for one that does not change at all,
+    however high the null is.
+    """
     if low is not None and low > MARGIN:
         return "insensitive"
     if high is not None and high < MARGIN:

@@ -5,6 +5,7 @@ folding.py      batch norm folded into the convolution before it
 convolution.py  the layer that picks a method for each input, and its input gradient
 winograd.py     3 x 3 convolution with a quarter of the multiplications
 packing.py      its products, on weights that are packed once
+paths.py        Integrated Gradients' sum, with the first layer run once a path
 training.py     the same convolution for weights that are being trained
 """
 
@@ -15,7 +16,8 @@ from types import ModuleType
 import torch
 from torch import nn
 
-from weather.accelerate.structure import rewrite
+from weather.accelerate.paths import Chain, preferred_chunk
+from weather.accelerate.structure import is_unmodified, rewrite
 
 __all__ = ["accelerate"]
 
@@ -24,8 +26,8 @@ def accelerate(model: nn.Module) -> nn.Module:
     """Return a frozen, eval-mode copy of `model` that is faster at inference and at gradients of its input.
 
     Recognised are torchvision's ResNets, DenseNets, EfficientNets and VGGs, and any `nn.Sequential` of those and of
-    standard layers. Anything else, or anything with a hook, is copied as it is. A recognised network comes back as a
-    plain `nn.Sequential` that starts with its first `nn.Conv2d`, so integrated gradients can run that layer once a
+    standard layers. Anything else, or anything with a hook, is copied as it is. A recognised network comes back as an
+    `nn.Sequential` that starts with its first `nn.Conv2d`, and that lets Integrated Gradients run that layer once a
     path. Layer names change and weights are cached in other forms: use the original for Grad-CAM, training,
     randomising and saving.
 
@@ -34,10 +36,14 @@ def accelerate(model: nn.Module) -> nn.Module:
     """
     # Tensors made in inference mode could not take part in a later gradient.
     with torch.inference_mode(False), torch.no_grad():
-        return rewrite(_copy(model).eval()).eval().requires_grad_(False)
+        fast = rewrite(copy_model(model).eval())
+    if type(fast) is nn.Sequential and is_unmodified(fast):
+        fast = Chain(*fast)
+    vars(fast)["preferred_chunk"] = preferred_chunk  # of use to any model, recognised or not
+    return fast.eval().requires_grad_(False)
 
 
-def _copy(model: nn.Module) -> nn.Module:
+def copy_model(model: nn.Module) -> nn.Module:
     # Pruning and weight norm keep computed weights as attributes, which deepcopy refuses unless they are detached.
     computed = {
         id(value): value.detach().clone()

@@ -29,8 +29,14 @@ def is_plain_cpu_batch(x: Tensor) -> bool:
         and not torch.is_autocast_enabled("cpu")
         and not torch.jit.is_tracing()
         and not torch.compiler.is_compiling()
-        and not torch._C._are_functorch_transforms_active()
+        and not _may_be_in_function_transform()
     )
+
+
+def _may_be_in_function_transform() -> bool:
+    """PyTorch tells only through a private function. Without that, the ordinary operators are the safe choice."""
+    is_active = getattr(torch._C, "_are_functorch_transforms_active", None)
+    return is_active is None or is_active()
 
 
 class FrozenConv(nn.Module):

@@ -11,13 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torchvision import models, ops
-from torchvision.models.densenet import _DenseBlock, _DenseLayer, _Transition
 from torchvision.models.efficientnet import FusedMBConv, MBConv
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from weather.accelerate.convolution import FrozenConv, suits_winograd
 from weather.accelerate.folding import fold_batch_norms, with_weights
 
+# These are private to torchvision. Should one go, no module has its type, and DenseNets are left as they are.
+_DenseBlock, _DenseLayer, _Transition = (
+    getattr(models.densenet, name, type(name, (), {})) for name in ("_DenseBlock", "_DenseLayer", "_Transition")
+)
 _CHAINS = {nn.Sequential, ops.Conv2dNormActivation, _Transition}
 _KEEP_THEIR_INPUT = {nn.Conv2d, BasicBlock, Bottleneck, _DenseBlock}  # a ReLU needs its output intact for its gradient
 _RECOGNISED = {
@@ -42,21 +45,21 @@ def rewrite(model: nn.Module) -> nn.Module:
     return nn.Sequential(*layers)
 
 
-def _is_unmodified(module: nn.Module) -> bool:
+def is_unmodified(module: nn.Module) -> bool:
     hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks)
     patched = any(callable(getattr(type(module), name, None)) for name in vars(module))
     return not any(hooks) and not patched and not getattr(module, "return_indices", False)
 
 
 def _is_recognised(module: nn.Module) -> bool:
-    return all(type(part) in _RECOGNISED and _is_unmodified(part) for part in module.modules())
+    return all(type(part) in _RECOGNISED and is_unmodified(part) for part in module.modules())
 
 
 def _unroll(modules: Iterable[Any]) -> list[nn.Module]:
     """The same computation as one flat chain of layers and blocks."""
     layers: list[nn.Module] = []
     for m in modules:
-        if not _is_unmodified(m):
+        if not is_unmodified(m):
             layers.append(m)
         elif type(m) in _CHAINS:
             layers += _unroll(m)

@@ -72,7 +72,7 @@ class WinogradConv:
             (to_tiles, _), (from_tiles, from_pixels) = tile_transforms(*geometry), _transposed_transforms(*geometry)
             transformed = to_tiles(source.contiguous().view(-1, channels)).view(-1, points, channels)
             of_products = from_pixels(above.contiguous().view(-1, out_channels)).view(points, -1, out_channels)
-            of_weight.baddbmm_(transformed.permute(1, 2, 0), of_products, beta=min(step, 1))
+            of_weight.baddbmm_(transformed.permute(1, 2, 0), of_products, beta=0 if step == 0 else 1)
             target.copy_(from_tiles(torch.bmm(of_products, self.weight.mT).view(-1, channels)).view_as(target))
         taps = _both_axes(_evaluation(self.tile, 3)).T @ of_weight.flatten(1)  # [9, in * out]
         return of_x.permute(0, 3, 1, 2), taps.view(3, 3, channels, out_channels).permute(3, 2, 0, 1)
