@@ -1,0 +1,1 @@
+"""How the models of each library are opened. timm and transformers are imported only to open one of theirs."""
