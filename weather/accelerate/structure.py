@@ -18,9 +18,10 @@ from weather.accelerate.convolution import FrozenConv, suits_winograd
 from weather.accelerate.folding import fold_batch_norms, with_weights
 
 # These are private to torchvision. Should one go, no module has its type, and DenseNets are left as they are.
-_DenseBlock, _DenseLayer, _Transition = (
-    getattr(models.densenet, name, type(name, (), {})) for name in ("_DenseBlock", "_DenseLayer", "_Transition")
-)
+_DenseBlock: Any = getattr(models.densenet, "_DenseBlock", None)
+_DenseLayer: Any = getattr(models.densenet, "_DenseLayer", None)
+_Transition: Any = getattr(models.densenet, "_Transition", None)
+
 _CHAINS = {nn.Sequential, ops.Conv2dNormActivation, _Transition}
 _KEEP_THEIR_INPUT = {nn.Conv2d, BasicBlock, Bottleneck, _DenseBlock}  # a ReLU needs its output intact for its gradient
 _RECOGNISED = {

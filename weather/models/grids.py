@@ -1,20 +1,24 @@
 """Where in the image each value of a layer's output lies, by measurement.
 
 Shapes alone do not tell: [1, 8, 8, 8] may be channels-first or channels-last, 21 tokens may be 4 x 4 patches after
-five others or 4 x 5 after one, and tokens may run window by window. So the image is disturbed, and the layout is
-the one whose rows and columns respond to the image's own.
+five others or 4 x 5 after one, and tokens may run window by window. So the image is disturbed, and the layout is the
+one whose rows and columns respond to the image's own. Deep in a trained transformer every token responds to the whole
+image, so the tokens are first followed back to the earliest layer that has them in the same order.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-_DRAWS = 4  # of the disturbance, each of which takes three forward passes
-_STRENGTH = 0.01  # of the disturbance, relative to the input: small enough for a linear response
-_MIN_CORRELATION = 0.7  # of measured places with rows, and with columns
+_DRAWS = 4  # of the disturbance
+_STRENGTH = 0.001  # of the disturbance, relative to the input: small enough for a linear response
+_EVIDENT = 0.75  # the least correlation of places with rows and columns, and the least share of tokens recognised
+_NEARLY = 0.95  # a larger grid wins if it explains this share of what the best one does
 
 
 @dataclass(frozen=True)
@@ -39,13 +43,20 @@ class Grid:
         return positions[..., self.first_patch : last].unflatten(-1, (self.height, self.width))
 
 
+class Activation(NamedTuple):
+    """A layer's output for one image x, and the function that gives it for any other."""
+
+    value: Tensor
+    recompute: Callable[[Tensor], Tensor]
+
+
 def possible_grids(shape: torch.Size, image: torch.Size) -> list[Grid]:
     """Every layout that a layer's output for one image could have."""
     grids: list[Grid] = []
     if len(shape) == 4 and shape[0] == 1:
-        grids = [Grid(0, 1, shape[2], shape[3]), Grid(0, 3, shape[1], shape[2])]
+        grids = [Grid(0, 3, shape[1], shape[2]), Grid(0, 1, shape[2], shape[3])]
     if len(shape) == 3:
-        for batch_axis, token_axis, channel_axis in ((0, 1, 2), (0, 2, 1), (1, 0, 2)):
+        for batch_axis, token_axis, channel_axis in ((0, 1, 2), (1, 0, 2), (0, 2, 1)):
             if shape[batch_axis] == 1 and shape[channel_axis] > 1:
                 grids += [Grid(batch_axis, channel_axis, *layout) for layout in _token_layouts(shape[token_axis])]
     return [grid for grid in grids if _has_proportions(grid, image)]
@@ -66,47 +77,95 @@ def _has_proportions(grid: Grid, image: torch.Size) -> bool:
     return min(grid.height, grid.width) > 1 and (is_similar or grid.height == grid.width)
 
 
-def measure_grid(layer: Callable[[Tensor], Tensor], x: Tensor, grids: list[Grid]) -> Grid | None:
-    """The one of `grids` that `layer(x)` has, or None if its values lie in no such order."""
-    responses = _responses(layer, x)
-    best, best_correlation = None, _MIN_CORRELATION
-    for axes in sorted({(grid.batch_axis, grid.channel_axis) for grid in grids}):
-        rivals = [grid for grid in grids if (grid.batch_axis, grid.channel_axis) == axes]
-        places = _places(responses, rivals[0])
-        # A part of the true grid correlates as well as the whole does, but explains less.
-        winner = max(rivals, key=lambda grid: _fit(grid.patches(places))[1])
-        correlation = _fit(winner.patches(places))[0]
-        if correlation > best_correlation:
-            best, best_correlation = winner, correlation
-    return best
+def find_grid(layer: Activation, earlier: Sequence[Activation], x: Tensor) -> Grid | None:
+    """The layout of `layer`, which runs after all of `earlier`; or None if its values lie in no rows and columns."""
+    by_axes: dict[tuple[int, int], list[Grid]] = {}
+    for grid in possible_grids(layer.value.shape, x.shape):
+        by_axes.setdefault((grid.batch_axis, grid.channel_axis), []).append(grid)
+    for rivals in by_axes.values():
+        axes = rivals[0]
+        origin, added = _origin(layer, earlier, axes)
+        places = _places(origin, x, axes)
+        places = F.pad(places, (added, axes.positions(layer.value).shape[2] - places.shape[1] - added))
+        fits = {grid: _fit(grid.patches(places)) for grid in rivals}
+        # A part of the true grid correlates as well as the whole does, so go by what each explains.
+        enough = _NEARLY * max(fit.explained for fit in fits.values())
+        contenders = [grid for grid in rivals if fits[grid].explained >= enough]
+        winner = max(contenders, key=lambda grid: (grid.height * grid.width, fits[grid].explained), default=axes)
+        if fits[winner].correlation >= _EVIDENT:
+            return winner
+    return None
 
 
-def _responses(layer: Callable[[Tensor], Tensor], x: Tensor) -> list[list[Tensor]]:
-    """For each draw, the layer's change under noise, and under that noise times each pixel's row and column."""
-    generator = torch.Generator().manual_seed(0)
-    rows = torch.linspace(-1, 1, x.shape[-2])[:, None]
-    columns = torch.linspace(-1, 1, x.shape[-1])
-    scale = _STRENGTH * (x.abs().max().item() or 1)
-    undisturbed = layer(x)
-    noises = [scale * torch.randn(x.shape, generator=generator) for _ in range(_DRAWS)]
-    return [[(layer(x + noise * ramp) - undisturbed).double() for ramp in (1, rows, columns)] for noise in noises]
+def _origin(layer: Activation, earlier: Sequence[Activation], axes: Grid) -> tuple[Activation, int]:
+    """The earliest layer with the same positions in the same order, and how many tokens were put before them since."""
+    origin, added = layer, 0
+    followed = [_signatures(layer.value, axes)]  # all are kept, since the earliest may be a side branch
+    for other in reversed(earlier):
+        if not _may_precede(other.value.shape, origin.value.shape, axes):
+            continue
+        before = _signatures(other.value, axes)
+        count = len(before)
+        for start in sorted({0, len(followed[0]) - count}):
+            aligned = [after[start : start + count] for after in followed]
+            likeness = torch.stack([after.flatten() @ before.flatten() for after in aligned])
+            if _same_order(before, aligned[int(likeness.argmax())]):
+                origin, added, followed = other, added + start, [*aligned, before]
+                break
+    return origin, added
 
 
-def _places(responses: list[list[Tensor]], grid: Grid) -> Tensor:
+def _may_precede(before: torch.Size, after: torch.Size, axes: Grid) -> bool:
+    """Whether two shapes differ by no more than tokens that were added, such as CaiT's late class token."""
+    if len(before) != 3 or len(after) != 3:
+        return before == after
+    token_axis = 3 - axes.batch_axis - axes.channel_axis
+    is_alike = before[axes.batch_axis] == 1 and before[axes.channel_axis] == after[axes.channel_axis]
+    return is_alike and after[token_axis] / 2 < before[token_axis] <= after[token_axis]
+
+
+def _signatures(output: Tensor, axes: Grid) -> Tensor:
+    """A unit vector for each position: [positions, C]. Channels are standardised, since a few may dwarf the rest."""
+    values = axes.positions(output)[0].T.contiguous()
+    standardised = F.normalize(values - values.mean(dim=0), dim=0, eps=1e-30)
+    return F.normalize(standardised, dim=1)
+
+
+def _same_order(before: Tensor, after: Tensor) -> bool:
+    """Whether most signatures of `after` are most like the one at the same position of `before`."""
+    most_like = (after @ before.T).argmax(dim=1)
+    return (most_like == torch.arange(len(most_like))).float().mean().item() >= _EVIDENT
+
+
+def _places(layer: Activation, x: Tensor, axes: Grid) -> Tensor:
     """The row and the column of the image, from -1 to 1, that each position responds to: [2, positions].
 
-    A position that sees only row r changes r times as much under the noise times the row as under the noise itself.
+    A position that sees only row r changes r times as much under noise times the row as under the noise itself.
     """
-    plain, by_row, by_column = (
-        torch.cat([grid.positions(draw[kind])[0] for draw in responses]) for kind in range(3)
-    )  # each [draws * C, positions]
-    products = torch.stack([(by_row * plain).sum(dim=0), (by_column * plain).sum(dim=0)])
-    return (products / plain.square().sum(dim=0)).nan_to_num(0, 0, 0).clamp(-1, 1)
+    generator = torch.Generator().manual_seed(0)
+    ramps = torch.linspace(-1, 1, x.shape[-2])[:, None], torch.linspace(-1, 1, x.shape[-1])
+    undisturbed = layer.recompute(x)
+
+    def response(noise: Tensor) -> Tensor:
+        return axes.positions(layer.recompute(x + noise) - undisturbed)[0].double()  # [C, positions]
+
+    ratios = []
+    for _ in range(_DRAWS):
+        noise = _STRENGTH * (x.abs().max().item() or 1) * torch.randn(x.shape, generator=generator)
+        plain = response(noise)
+        ratios.append(torch.stack([(response(noise * ramp) * plain).sum(dim=0) for ramp in ramps]))
+        ratios[-1] /= plain.square().sum(dim=0)
+    return torch.stack(ratios).clamp(-1, 1).nanmean(dim=0).nan_to_num(0)
 
 
-def _fit(places: Tensor) -> tuple[float, float]:
-    """For places [2, h, w], the lower of their correlations with row and column, and the spread that those explain."""
+class _Fit(NamedTuple):
+    correlation: float  # of the places with the grid's rows, or with its columns: whichever is lower
+    explained: float  # the spread of the places that rows and columns account for
+
+
+def _fit(places: Tensor) -> _Fit:
+    """Of places [2, h, w]."""
     indices = torch.stack(torch.meshgrid(*(torch.arange(side) for side in places.shape[1:]), indexing="ij")).double()
     measured, expected = (values.flatten(1) - values.mean(dim=(1, 2))[:, None] for values in (places, indices))
     explained = (measured * expected).sum(dim=1) / expected.norm(dim=1)
-    return (explained / measured.norm(dim=1)).nan_to_num(0).min().item(), explained.sum().item()
+    return _Fit((explained / measured.norm(dim=1)).nan_to_num(0).min().item(), explained.sum().item())

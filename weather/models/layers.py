@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,7 +12,7 @@ from torchvision import models
 
 from weather.attribution import exact_eval
 from weather.errors import InputError
-from weather.models.grids import measure_grid, possible_grids
+from weather.models.grids import Activation, find_grid, possible_grids
 from weather.models.wrappers import unwrapped
 
 Reshape = Callable[[Tensor], Tensor]
@@ -30,19 +30,23 @@ class Layers:
     other_heads: list[str] = field(default_factory=list)  # whose logits join the classifier's, as in a distilled DeiT
 
 
-@dataclass
+@dataclass(eq=False)
 class _Call:
     """One run of one submodule."""
 
     name: str
     module: nn.Module
-    output: Tensor | None  # None for anything but a floating-point tensor
+    output: Tensor | None  # None for anything but one tensor
     is_channels_first: bool = False  # evidently so, with no need to measure
     gradient: Tensor | None = None  # of the logits; None if they do not depend on the output
 
 
 class _CannotServe(Exception):
     """Why a layer gives no Grad-CAM map."""
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the layer that was wanted."""
 
 
 def find_layers(network: nn.Module, x: Tensor, cam: str = "", classifier: str = "") -> Layers:
@@ -55,13 +59,13 @@ def find_layers(network: nn.Module, x: Tensor, cam: str = "", classifier: str = 
     cam, classifier = name_of(network, cam or None, "layer"), name_of(network, classifier or None, "classifier")
     x = x.to(next(network.parameters()).dtype)
     with exact_eval(network, x.device):
-        calls, logits = _trace(network, x)
+        calls = _trace(network, x)
         cam, reshape = _named_cam(network, x, calls, cam) if cam else _default_cam(network, x, calls)
     if classifier:
         if not list(network.get_submodule(classifier).parameters()):
             raise InputError(f"The classifier {classifier!r} has no weights to redraw. Name the model's head.")
         return Layers(cam, reshape, classifier, _stages(network, calls))
-    classifier, *other_heads = _heads(network, calls, logits)
+    classifier, *other_heads = _heads(network, calls)
     return Layers(cam, reshape, classifier, _stages(network, calls), other_heads)
 
 
@@ -84,13 +88,13 @@ def _plain_names(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Modul
         yield from _plain_names(unwrapped(child), f"{prefix}{name}.")
 
 
-def _trace(network: nn.Module, x: Tensor) -> tuple[list[_Call], Tensor]:
-    """Every call of a submodule in one pass, in the order in which they return; and the logits."""
+def _trace(network: nn.Module, x: Tensor) -> list[_Call]:
+    """Every call of a submodule in one pass, in the order in which they return."""
     calls: list[_Call] = []
     sides: set[torch.Size] = set()  # of the feature maps so far
 
     def record(name: str, module: nn.Module, _inputs: object, output: object) -> Tensor | None:
-        if not isinstance(output, Tensor) or not output.is_floating_point():
+        if not isinstance(output, Tensor):
             calls.append(_Call(name, module, None))
             return None
         if isinstance(module, _CHANNELS_FIRST) and output.ndim == 4:
@@ -99,26 +103,28 @@ def _trace(network: nn.Module, x: Tensor) -> tuple[list[_Call], Tensor]:
         calls.append(_Call(name, module, output, is_evident and output.shape[2:] in sides and len(output) == 1))
         return output.clone()  # an in-place operation that follows must not change what was recorded
 
-    with ExitStack() as hooks:
+    with ExitStack() as undo:
+        for parameter in network.parameters():  # so that only what depends on the image requires a gradient
+            undo.callback(parameter.requires_grad_, parameter.requires_grad)
+            parameter.requires_grad_(False)
         for name, module in network.named_modules():
             if name and not isinstance(module, torch.jit.ScriptModule):
-                hooks.enter_context(module.register_forward_hook(partial(record, name)))
+                undo.enter_context(module.register_forward_hook(partial(record, name)))
         try:
-            logits = network(x.detach().clone().requires_grad_().clone())
-            _add_gradients(calls, logits)
+            _add_gradients(calls, network(x.detach().clone().requires_grad_().clone()))
         except RuntimeError as error:
             raise InputError(
                 f"No gradient can be taken through the model ({error}). Explanations need one: take any "
                 "torch.no_grad(), detach() or NumPy step out of its forward pass."
             ) from error
-    return calls, logits
+    return calls
 
 
 def _add_gradients(calls: list[_Call], logits: Tensor) -> None:
     tracked = [(call, call.output) for call in calls if call.output is not None and call.output.requires_grad]
     mixture = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0))  # a plain sum could cancel
     outputs = [output for _, output in tracked]
-    gradients = torch.autograd.grad((logits * mixture).sum(), outputs, allow_unused=True)
+    gradients = torch.autograd.grad((logits * mixture).sum(), [logits, *outputs], allow_unused=True)[1:]
     for (call, _), gradient in zip(tracked, gradients, strict=True):
         call.gradient = gradient
 
@@ -132,7 +138,7 @@ def _default_cam(network: nn.Module, x: Tensor, calls: list[_Call]) -> tuple[str
         if runs[call.name] > 1 or is_one_cell or f"{call.name}.".startswith(projections):
             continue
         try:
-            return call.name, _reshape_for(network, x, call)
+            return call.name, _reshape_for(network, x, calls, call)
         except _CannotServe:
             continue
     raise InputError(
@@ -147,7 +153,7 @@ def _named_cam(network: nn.Module, x: Tensor, calls: list[_Call], name: str) -> 
     try:
         if len(runs) != 1:
             raise _CannotServe(f"it must run once in a forward pass, and it ran {len(runs)} times")
-        return name, _reshape_for(network, x, runs[0])
+        return name, _reshape_for(network, x, calls, runs[0])
     except _CannotServe as reason:
         default, _ = _default_cam(network, x, calls)
         raise InputError(
@@ -155,7 +161,7 @@ def _named_cam(network: nn.Module, x: Tensor, calls: list[_Call], name: str) -> 
         ) from None
 
 
-def _reshape_for(network: nn.Module, x: Tensor, call: _Call) -> Reshape | None:
+def _reshape_for(network: nn.Module, x: Tensor, calls: list[_Call], call: _Call) -> Reshape | None:
     if call.output is None:
         raise _CannotServe("its output is not one tensor")
     if call.gradient is None:
@@ -171,7 +177,8 @@ def _reshape_for(network: nn.Module, x: Tensor, call: _Call) -> Reshape | None:
     # Measuring takes a dozen passes, so first rule out a layer of which only a class token or two is read.
     if not any(_is_read(grid(call.gradient)) for grid in grids):
         raise _CannotServe("its patches no longer reach the logits")
-    grid = measure_grid(partial(_output_of, network, call.module), x, grids)
+    *earlier, layer = _activations(network, calls[: calls.index(call) + 1])
+    grid = find_grid(layer, earlier, x)
     if grid is None:
         raise _CannotServe(f"its output {shape} does not follow the image's rows and columns")
     if not _is_read(grid(call.gradient)):
@@ -180,29 +187,45 @@ def _reshape_for(network: nn.Module, x: Tensor, call: _Call) -> Reshape | None:
 
 
 def _is_read(gradient: Tensor) -> bool:
-    """Whether a gradient [1, C, h, w] reaches more positions than a class and a distillation token could explain."""
-    return int(gradient[0].any(dim=0).sum()) > 2
+    """Whether a gradient [1, C, h, w] reaches more than a class and a distillation token, along either axis."""
+    reached = gradient[0].flatten(1) != 0
+    return int(reached.any(dim=0).sum()) > 2 and int(reached.any(dim=1).sum()) >= min(3, len(reached))
 
 
-def _output_of(network: nn.Module, layer: nn.Module, x: Tensor) -> Tensor:
+def _activations(network: nn.Module, calls: list[_Call]) -> list[Activation]:
+    """Those that depend on the image, unlike a position embedding."""
+    runs: Counter[str] = Counter()
+    activations = []
+    for call in calls:
+        runs[call.name] += 1
+        if call.output is not None and call.output.requires_grad:
+            recompute = partial(_output_of, network, call.module, runs[call.name])
+            activations.append(Activation(call.output.detach(), recompute))
+    return activations
+
+
+def _output_of(network: nn.Module, layer: nn.Module, run: int, x: Tensor) -> Tensor:
+    """What `layer` gives the `run`-th time that it runs. The rest of the network is not computed."""
     outputs: list[Tensor] = []
-    with torch.no_grad(), layer.register_forward_hook(lambda _module, _inputs, output: outputs.append(output.clone())):
+
+    def keep(_module: nn.Module, _inputs: object, output: Tensor) -> None:
+        outputs.append(output)
+        if len(outputs) == run:
+            raise _Reached
+
+    with torch.no_grad(), layer.register_forward_hook(keep), suppress(_Reached):
         network(x.clone())
-    return outputs[0]
+    return outputs[-1]
 
 
-def _heads(network: nn.Module, calls: list[_Call], logits: Tensor) -> list[str]:
+def _heads(network: nn.Module, calls: list[_Call]) -> list[str]:
     """The classifier, and then any other layer whose logits are added to its own."""
     weighted = [call for call in calls if _has_matrix(call.module) and call.gradient is not None]
     if not weighted:
         raise InputError("The model has no layer with weights that could be its classifier. Name one as `classifier`.")
     last = weighted[-1]
     head = _whole_head(network, last.name, weighted)
-    others = [
-        call.name
-        for call in weighted
-        if not f"{call.name}.".startswith(f"{head}.") and _is_twin(call, last) and call.output.shape == logits.shape
-    ]
+    others = [call.name for call in weighted if not f"{call.name}.".startswith(f"{head}.") and _is_twin(call, last)]
     return [head, *others]
 
 
