@@ -39,20 +39,22 @@ def grad_cam(
 
         relu(sum_k alpha_k A_k),    alpha_k = mean over positions of dF_c / dA_k
 
-    where A [N, k, h, w] is the output of `layer`. If that has another layout, `reshape` must rearrange it into this
-    one, and serves for its gradient too. For a class token and 14 x 14 patches, [N, 197, k], it is
+    where A [N, k, h, w] is the output of `layer`, or the first of a tuple. If that has another layout, `reshape` must
+    rearrange it, and serves for its gradient too. For a class token and 14 x 14 patches, [N, 197, k], it is
 
         lambda tokens: tokens[:, 1:].mT.unflatten(2, (14, 14))
     """
     as_maps = reshape or nn.Identity()
     outputs: list[Tensor] = []
 
-    def capture(_module: nn.Module, _inputs: object, output: object) -> Tensor:
-        if not isinstance(output, Tensor) or as_maps(output).ndim != 4:
-            gave = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+    def capture(_module: nn.Module, _inputs: object, output: object) -> object:
+        first, *others = output if type(output) is tuple else [output]
+        if not isinstance(first, Tensor) or as_maps(first).ndim != 4:
+            gave = f"shape {list(first.shape)}" if isinstance(first, Tensor) else f"a {type(first).__name__}"
             raise ValueError(f"Grad-CAM needs feature maps [N, C, H, W], or tokens and `reshape`: layer gave {gave}")
-        outputs.append(output.detach().requires_grad_())
-        return outputs[-1].clone()  # an in-place ReLU that follows must not overwrite A
+        outputs.append(first.detach().requires_grad_())
+        clone = outputs[-1].clone()  # an in-place ReLU that follows must not overwrite A
+        return (clone, *others) if type(output) is tuple else clone
 
     with exact_eval(model, x.device), layer.register_forward_hook(capture):
         logits = model(x.detach().clone())

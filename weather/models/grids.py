@@ -30,6 +30,7 @@ class Grid:
     height: int
     width: int
     first_patch: int = 0  # the number of class, distillation and register tokens before it
+    window: int = 1  # the side of the squares through which the tokens run, one square after another
 
     def __call__(self, output: Tensor) -> Tensor:
         return self.patches(self.positions(output))
@@ -39,8 +40,10 @@ class Grid:
         return output.movedim((self.batch_axis, self.channel_axis), (0, 1)).flatten(2)
 
     def patches(self, positions: Tensor) -> Tensor:
-        last = self.first_patch + self.height * self.width
-        return positions[..., self.first_patch : last].unflatten(-1, (self.height, self.width))
+        side = self.window
+        patches = positions[..., self.first_patch : self.first_patch + self.height * self.width]
+        windows = patches.unflatten(-1, (self.height // side, self.width // side, side, side))
+        return windows.transpose(-3, -2).reshape(*positions.shape[:-1], self.height, self.width)
 
 
 class Activation(NamedTuple):
@@ -62,12 +65,17 @@ def possible_grids(shape: torch.Size, image: torch.Size) -> list[Grid]:
     return [grid for grid in grids if _has_proportions(grid, image)]
 
 
-def _token_layouts(tokens: int) -> Iterator[tuple[int, int, int]]:
-    """Height, width and first patch, where at least a third of the tokens are patches and the rest are at one end."""
+def _token_layouts(tokens: int) -> Iterator[tuple[int, int, int, int]]:
+    """Height, width, first patch and window, where a third of the tokens or more are patches, the rest at one end."""
     for height in range(2, tokens // 2 + 1):
         for width in range(math.ceil(tokens / 3 / height), tokens // height + 1):
-            for first_patch in sorted({0, tokens - height * width}):
-                yield height, width, first_patch
+            others = tokens - height * width
+            if others:
+                yield height, width, others, 1
+                yield height, width, 0, 1
+            else:
+                sides = [side for side in range(1, width) if height % side == 0 and width % side == 0]
+                yield from ((height, width, 0, side) for side in sides)
 
 
 def _has_proportions(grid: Grid, image: torch.Size) -> bool:
@@ -87,7 +95,7 @@ def find_grid(layer: Activation, earlier: Sequence[Activation], x: Tensor) -> Gr
         origin, added = _origin(layer, earlier, axes)
         places = _places(origin, x, axes)
         places = F.pad(places, (added, axes.positions(layer.value).shape[2] - places.shape[1] - added))
-        fits = {grid: _fit(grid.patches(places)) for grid in rivals}
+        fits = {grid: _fit(grid, places) for grid in rivals}
         # A part of the true grid correlates as well as the whole does, so go by what each explains.
         enough = _NEARLY * max(fit.explained for fit in fits.values())
         contenders = [grid for grid in rivals if fits[grid].explained >= enough]
@@ -163,9 +171,11 @@ class _Fit(NamedTuple):
     explained: float  # the spread of the places that rows and columns account for
 
 
-def _fit(places: Tensor) -> _Fit:
-    """Of places [2, h, w]."""
-    indices = torch.stack(torch.meshgrid(*(torch.arange(side) for side in places.shape[1:]), indexing="ij")).double()
-    measured, expected = (values.flatten(1) - values.mean(dim=(1, 2))[:, None] for values in (places, indices))
-    explained = (measured * expected).sum(dim=1) / expected.norm(dim=1)
-    return _Fit((explained / measured.norm(dim=1)).nan_to_num(0).min().item(), explained.sum().item())
+def _fit(grid: Grid, places: Tensor) -> _Fit:
+    """The correlation counts the tokens that the grid leaves out too: those must not have places of their own."""
+    rows, columns = torch.meshgrid(torch.arange(grid.height), torch.arange(grid.width), indexing="ij")
+    expected = torch.stack([rows, columns]).flatten(1).double()
+    expected = F.normalize(expected - expected.mean(dim=1, keepdim=True), dim=1)
+    explained = (grid.patches(places).flatten(1) * expected).sum(dim=1)
+    spread = (places - places.mean(dim=1, keepdim=True)).norm(dim=1)
+    return _Fit((explained / spread).nan_to_num(0).min().item(), explained.sum().item())

@@ -36,8 +36,7 @@ class _Call:
 
     name: str
     module: nn.Module
-    output: Tensor | None  # None for anything but one tensor
-    is_channels_first: bool = False  # evidently so, with no need to measure
+    output: Tensor | None  # or the first of a tuple; None if that is no tensor
     gradient: Tensor | None = None  # of the logits; None if they do not depend on the output
 
 
@@ -91,17 +90,15 @@ def _plain_names(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Modul
 def _trace(network: nn.Module, x: Tensor) -> list[_Call]:
     """Every call of a submodule in one pass, in the order in which they return."""
     calls: list[_Call] = []
-    sides: set[torch.Size] = set()  # of the feature maps so far
 
-    def record(name: str, module: nn.Module, _inputs: object, output: object) -> Tensor | None:
-        if not isinstance(output, Tensor):
+    def record(name: str, module: nn.Module, _inputs: object, output: object) -> object:
+        tensor = _first(output)
+        if not isinstance(tensor, Tensor):
             calls.append(_Call(name, module, None))
-            return None
-        if isinstance(module, _CHANNELS_FIRST) and output.ndim == 4:
-            sides.add(output.shape[2:])
-        is_evident = isinstance(module, _CHANNELS_FIRST) or output.shape[1:3] not in sides
-        calls.append(_Call(name, module, output, is_evident and output.shape[2:] in sides and len(output) == 1))
-        return output.clone()  # an in-place operation that follows must not change what was recorded
+            return output
+        calls.append(_Call(name, module, tensor))
+        clone = tensor.clone()  # an in-place operation that follows must not change what was recorded
+        return (clone, *output[1:]) if type(output) is tuple else clone
 
     with ExitStack() as undo:
         for parameter in network.parameters():  # so that only what depends on the image requires a gradient
@@ -118,6 +115,11 @@ def _trace(network: nn.Module, x: Tensor) -> list[_Call]:
                 "torch.no_grad(), detach() or NumPy step out of its forward pass."
             ) from error
     return calls
+
+
+def _first(output: object) -> object:
+    """What `grad_cam` takes of a layer's output."""
+    return output[0] if type(output) is tuple and output else output
 
 
 def _add_gradients(calls: list[_Call], logits: Tensor) -> None:
@@ -163,27 +165,35 @@ def _named_cam(network: nn.Module, x: Tensor, calls: list[_Call], name: str) -> 
 
 def _reshape_for(network: nn.Module, x: Tensor, calls: list[_Call], call: _Call) -> Reshape | None:
     if call.output is None:
-        raise _CannotServe("its output is not one tensor")
+        raise _CannotServe("its output is no tensor")
     if call.gradient is None:
         raise _CannotServe("the logits do not depend on its output")
     if isinstance(call.module, _GLOBAL_POOLS):
         raise _CannotServe("it pools the feature maps")
-    if call.is_channels_first:
+    shape, so_far = call.output.shape, calls[: calls.index(call) + 1]
+    grids = possible_grids(shape, x.shape)
+    has_sides_of_maps = len(shape) == 4 and shape[0] == 1 and shape[2:] in _sides_of_maps(so_far)
+    if has_sides_of_maps and (isinstance(call.module, _CHANNELS_FIRST) or all(g.channel_axis == 1 for g in grids)):
         return None
-    shape = list(call.output.shape)
-    grids = possible_grids(call.output.shape, x.shape)
     if not grids:
-        raise _CannotServe(f"its output {shape} is neither feature maps nor the tokens of one whole image")
+        raise _CannotServe(f"its output {list(shape)} is neither feature maps nor the tokens of one whole image")
     # Measuring takes a dozen passes, so first rule out a layer of which only a class token or two is read.
     if not any(_is_read(grid(call.gradient)) for grid in grids):
         raise _CannotServe("its patches no longer reach the logits")
-    *earlier, layer = _activations(network, calls[: calls.index(call) + 1])
+    *earlier, layer = _activations(network, so_far)
     grid = find_grid(layer, earlier, x)
     if grid is None:
-        raise _CannotServe(f"its output {shape} does not follow the image's rows and columns")
+        if has_sides_of_maps:  # nothing speaks against the usual layout; a ReLU may be shut for this image
+            return None
+        raise _CannotServe(f"its output {list(shape)} does not follow the image's rows and columns")
     if not _is_read(grid(call.gradient)):
         raise _CannotServe("its patches no longer reach the logits")
-    return None if call.output.ndim == 4 and grid.channel_axis == 1 else grid
+    return None if len(shape) == 4 and grid.channel_axis == 1 else grid
+
+
+def _sides_of_maps(calls: list[_Call]) -> set[torch.Size]:
+    outputs = [call.output for call in calls if isinstance(call.module, _CHANNELS_FIRST)]
+    return {output.shape[2:] for output in outputs if output is not None}
 
 
 def _is_read(gradient: Tensor) -> bool:
@@ -206,10 +216,10 @@ def _activations(network: nn.Module, calls: list[_Call]) -> list[Activation]:
 
 def _output_of(network: nn.Module, layer: nn.Module, run: int, x: Tensor) -> Tensor:
     """What `layer` gives the `run`-th time that it runs. The rest of the network is not computed."""
-    outputs: list[Tensor] = []
+    outputs: list = []
 
-    def keep(_module: nn.Module, _inputs: object, output: Tensor) -> None:
-        outputs.append(output)
+    def keep(_module: nn.Module, _inputs: object, output: object) -> None:
+        outputs.append(_first(output))
         if len(outputs) == run:
             raise _Reached
 
@@ -261,8 +271,9 @@ def _stages(network: nn.Module, calls: list[_Call]) -> list[str]:
         return [f"{name}.{part}".lstrip(".") for part, child in children if list(child.parameters())]
 
     def last_run(name: str) -> int:
-        return max((i for i, call in enumerate(calls) if f"{call.name}.".startswith(f"{name}.")), default=-1)
+        return max((i for i, call in enumerate(used) if f"{call.name}.".startswith(f"{name}.")), default=-1)
 
+    used = [call for call in calls if call.gradient is not None]  # unlike an auxiliary head
     names = weighted_parts("")
     if len(names) <= 2:  # a trunk and a head: the trunk's own parts are the stages
         names = [part for name in names for part in weighted_parts(name) or [name]]

@@ -196,17 +196,19 @@ def _the_evident_one(candidates: dict[str, Tensor]) -> tuple[str, Tensor]:
 
 
 def _reading_of(place: str, scores: Tensor, squashed: list[Tensor], classes: int) -> _Reading:
-    for index, candidate in enumerate(squashed):  # the earliest, since log(softmax(z)) may be squashed again
-        if candidate.numel() != scores.numel():
-            continue
-        logits = candidate.reshape(scores.shape)
+    candidates = {
+        index - len(squashed): logits.reshape(scores.shape)
+        for index, logits in enumerate(squashed)
+        if logits.numel() == scores.numel()
+    }
+    for index, logits in candidates.items():  # the earliest, since log(softmax(z)) may be squashed again
         if _is_squashed(scores, logits):
-            return _Reading(place, classes, squash=index - len(squashed))
-        if _close(scores, logits.sigmoid()):
-            raise InputError(
-                f"The model ends in a sigmoid on each of {classes} outputs, so it gives no probabilities of one class "
-                "among them. If each image has one class, take the sigmoid off, and its logits are audited."
-            )
+            return _Reading(place, classes, squash=index)
+    if any(_close(scores, logits.sigmoid()) for logits in candidates.values()):
+        raise InputError(
+            f"The model ends in a sigmoid on each of {classes} outputs, so it gives no probabilities of one class "
+            "among them. If each image has one class, take the sigmoid off, and its logits are audited."
+        )
     in_range = bool(((scores >= 0) & (scores <= 1)).all())
     if scores.shape[1] == 1:
         are_probabilities = in_range and bool(squashed)

@@ -30,7 +30,9 @@ def open_pretrained(request: Request) -> ForeignModel:
     if can_interpolate and isinstance(built_for, int) and (height, width) != (built_for, built_for):
         network.forward = partial(network.forward, interpolate_pos_encoding=True)
     words = f"its {type(processor).__name__} to {height} x {width}{_steps_in_words(processor)}"
-    constructor = partial(_build, type(network), config)
+    # transformers draws convolutions so small that with fresh batch norms the signal underflows. PyTorch's draws serve.
+    has_batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
+    constructor = None if has_batch_norm else partial(_build, type(network), config)
     return ForeignModel(network, f"transformers:{type(network).__name__}", classes, transform, words, constructor)
 
 
