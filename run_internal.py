@@ -3,43 +3,45 @@
 With --data the defaults are the paper's protocol. Without it, a small preset runs on generated scenes.
 """
 
-from weather.classify.section import Section
-from weather.cli import options as arguments
-from weather.cli import process as command
-from weather.config import DEMO_STUDY, Study
-from weather.data.collection import prepare
-from weather.data.sources import list_data
-from weather.data.splits import internal_split
-from weather.models.inputs import pick_device
-from weather.models.weights import pretrained
-from weather.report.page import write_report
-from weather.runs.folder import default_out, open_run
+from weather.cli import options
+from weather.cli.process import as_command, interruptible
+
+with interruptible():
+    from weather.classify.protocol import fit_and_score_baselines, fit_networks, freeze_split, score_networks
+    from weather.classify.tables import write_classification
+    from weather.config import DEMO_CLASSIFY, ClassifyConfig
+    from weather.data.collection import prepare
+    from weather.data.sources import list_data
+    from weather.data.splits import internal_split
+    from weather.models.runtime import choose_runtime
+    from weather.models.weights import pretrained
+    from weather.report.page import write_report
+    from weather.runs.folder import default_out, open_run
 
 
-@command.as_command()
+@as_command()
 def main(argv: list[str] | None = None) -> None:
-    parser = arguments.script_parser(__doc__)
-    arguments.add_data(parser)
-    arguments.add_fits(parser)
-    options = parser.parse_args(argv)
-    study = arguments.settings_from(Study() if options.data else DEMO_STUDY, options)
-    device = pick_device(options.device)
+    parser = options.script_parser(__doc__)
+    options.add_data(parser)
+    options.add_fits(parser)
+    given = parser.parse_args(argv)
+    config = options.config_from(ClassifyConfig() if given.data else DEMO_CLASSIFY, given)
+    runtime = choose_runtime(given.device, given.accelerate)
 
-    with open_run(options.out or default_out(options.data, study.size), device.type == "cuda") as out:
+    with open_run(given.out or default_out(given.data, config.size)) as out:
         # 3.1: read the layout, then decode, digest and hash every image once.
-        listing = list_data(options.data, out, study)
-        data = prepare(listing, out, study.size, skip_bad=options.skip_bad)
+        data = prepare(list_data(given.data, out, config), out, config.size, skip_bad=given.skip_bad)
 
         # 3.2: whole similarity groups go to train, validation or test, and the split is frozen before any fit.
-        split = internal_split(data).frozen_in(out / "internal")
-        section = Section(out / "internal", split, study, pretrained(study.models, study.weights), device)
+        split = internal_split(data)
+        store = freeze_split(out / "internal", split, config)
 
         # 3.3: validation macro-F1 selects each network's epoch and each colour baseline's setting.
-        section.fit_networks()
-        section.fit_baselines()
+        networks = fit_networks(store, split, pretrained(config.models, config.weights), config, runtime)
+        tested = score_networks(store, networks, split, runtime) + fit_and_score_baselines(store, split)
 
-        # 4.1: the test split is scored in FP32.
-        section.test()
+        # 4.1: the tables of the test split.
+        write_classification(store, split, tested, config, runtime)
         write_report(out, "internal")
 
 

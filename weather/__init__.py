@@ -6,14 +6,14 @@ Public names load on first use, so that commands which need no torch do not wait
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _MODULES = ("accelerate", "attribution", "masking", "sanity", "adversarial")
 _HOMES = {
     "InputError": "errors",
-    "audit_model": "audit.api",
+    "audit_model": "api",
     "components": "data.hashing",
-    "load": "audit.classifier",
+    "load": "classifier",
     "phash": "data.hashing",
     "read_image": "data.images",
 }

@@ -27,6 +27,20 @@ HEADLINE_CELLS = 10  # the area at which the first paper compares fills
 RANDOM_TRIALS = 10
 RANDOMIZATION_CASES = 21
 
+METHODS = ("grad-cam", "ig-black", "ig-mean")
+REFERENCES = ("black", "mean")  # IG's, which are also the paper's two fills
+FILLS = (*REFERENCES, "blur", "inpaint")
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A resize to a square, "square" by stretching or "pad" between black bars, then (rgb - mean) / std."""
+
+    size: int = 224
+    resize: str = "square"
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -49,13 +63,13 @@ SOURCE_RECIPE = Recipe(
 
 
 @dataclass(frozen=True)
-class Study:
+class ClassifyConfig:
     """What `run_internal.py` and `run_holdout.py` fit, and where the model of `run_xai.py` comes from."""
 
     models: tuple[str, ...] = ("resnet18", "resnet50")
     seeds: tuple[int, ...] = (42, 43, 44)
-    epochs: int = 10
-    batch: int = 64
+    epochs: int = Recipe.epochs
+    batch: int = Recipe.batch
     size: int = 224
     resize: str = "square"  # "pad" adds a matched fit that keeps the aspect ratio
     weights: tuple[str, ...] = ()
@@ -68,7 +82,7 @@ class Study:
 
 
 @dataclass(frozen=True)
-class Checks:
+class AuditConfig:
     """The explanation audit (sections 3.4 and 3.5 of the first paper), and the controls that are run on request."""
 
     per_class: int = 10
@@ -108,7 +122,7 @@ ADAPTATION_METHODS = ("source-only", *ADVERSARIAL, "adabn", "self-training", "au
 
 
 @dataclass(frozen=True)
-class Adaptation:
+class AdaptConfig:
     """The second paper, except that no target label is used unless `select` is "oracle"."""
 
     backbones: tuple[str, ...] = ("resnet50", "efficientnet_b0", "vgg16_bn", "densenet121")
@@ -131,6 +145,6 @@ class Adaptation:
 
 
 # The demo is the same code under a preset that fits a few minutes on two cores.
-DEMO_STUDY = Study(models=("resnet18",), seeds=(42, 43), epochs=3, batch=32, size=96)
-DEMO_CHECKS = Checks(per_class=1, max_errors=4, nodes=(32, 64, 128))
-DEMO_ADAPTATION = Adaptation(backbones=("resnet18",), seeds=(42, 43), size=96, epochs=4, adapt_epochs=3, batch=32)
+DEMO_CLASSIFY = ClassifyConfig(models=("resnet18",), seeds=(42, 43), epochs=3, batch=32, size=96)
+DEMO_AUDIT = AuditConfig(per_class=1, max_errors=4, nodes=(32, 64, 128, 256, 512, 1024))
+DEMO_ADAPT = AdaptConfig(backbones=("resnet18",), seeds=(42, 43), size=96, epochs=4, adapt_epochs=3, batch=32)

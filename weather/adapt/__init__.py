@@ -1,1 +1,1 @@
-"""Domain adaptation: the second paper's methods and others on one loop, selected without target labels."""
+"""The second paper: its method in adda.py, and beside it our own ways to adapt and choose without labels."""

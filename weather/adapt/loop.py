@@ -1,72 +1,75 @@
 """The one adaptation loop. Every epoch of every method is a candidate, and so is the unadapted model, as epoch 0."""
 
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from weather.adapt.methods import Method, new_method
-from weather.adapt.problem import Problem
-from weather.adapt.selection import MARGIN, agreement, best, has_collapsed
-from weather.classify.metrics import scores
-from weather.config import Adaptation
-from weather.models.epochs import resumable_epochs
-from weather.models.training import class_weights
-from weather.runs import ranks
-from weather.runs.files import Row
+from weather.adapt.problem import Method, NewMethod, Problem
+from weather.adapt.selection import agreement, has_collapsed, macro_accuracy, select
+from weather.models.epochs import History, resumable_epochs
+from weather.records.checkpoint import AdaptedEpoch
+from weather.runs.progress import progress
+from weather.runs.store import Unit
+from weather.stats import class_weights
 
 
 class Adapted(NamedTuple):
-    model: nn.Module  # at the selected epoch
-    history: list[Row]  # from epoch 0
+    network: nn.Module  # at the selected epoch
+    epoch: int
+    history: list[AdaptedEpoch]  # from epoch 0
     predictions: np.ndarray  # [epochs + 1, target images]
 
 
-def macro_accuracy(labels: np.ndarray, predicted: np.ndarray) -> float:
-    """Over the images that have a label, which is -1 otherwise."""
-    known = labels >= 0
-    return scores(labels[known], predicted[known], int(max(labels.max(), predicted.max())) + 1)["macro_recall"]
+class _Predictions(list[Tensor]):
+    """Those of each epoch so far, as a part that a resumed run restores."""
+
+    def state_dict(self) -> list[Tensor]:
+        return list(self)
+
+    def load_state_dict(self, state: list[Tensor]) -> None:
+        self[:] = state
 
 
-def adapt(
-    name: str,
+def run_method(
+    new_method: NewMethod,
     problem: Problem,
-    settings: Adaptation,
     seed: int,
     oracle_labels: np.ndarray | None = None,
-    progress: Path | None = None,
+    result: Unit | None = None,
 ) -> Adapted:
     """Target labels enter as `oracle_labels` or not at all. They then weight the classes and pick the epoch."""
-    weights = torch.ones(len(problem.everyone))
+    rule, weights = "label-free", np.ones(len(problem.everyone), dtype=np.float32)
     if oracle_labels is not None:
-        known = oracle_labels[oracle_labels >= 0]
-        weights[torch.from_numpy(oracle_labels >= 0)] = class_weights(known)[known]
+        rule, known = "oracle", oracle_labels >= 0
+        weights[known] = class_weights(oracle_labels[known])[oracle_labels[known]]
     torch.manual_seed(seed)
-    method = new_method(name, problem, settings, weights)
-    kept: dict[str, Any] = {"history": [], "predictions": [], "best": problem.model.state_dict()}
+    method = new_method(problem, torch.from_numpy(weights))
+    history, predictions = History(AdaptedEpoch), _Predictions()
 
-    def record(epoch: int, judged: Method) -> None:
+    def judge(epoch: int, candidate: Method) -> None:
         with torch.no_grad():
-            logits = judged.target_logits()
-        predicted = logits.argmax(dim=1).numpy()
-        label_free = agreement(predicted, problem.pseudo_labels.numpy()) + MARGIN * (epoch == 0)
-        kept["predictions"].append(logits.argmax(dim=1))
-        kept["history"].append(
-            {"epoch": epoch, "label_free_score": label_free}
-            | {"score": label_free if oracle_labels is None else macro_accuracy(oracle_labels, predicted)}
-            | {"collapsed": has_collapsed(predicted) or not logits.isfinite().all()}
+            logits = candidate.target_logits()
+        predictions.append(logits.argmax(dim=1))
+        predicted = predictions[-1].numpy()
+        label_free = agreement(predicted, problem.pseudo_labels.numpy())
+        record = AdaptedEpoch(
+            epoch=epoch,
+            label_free_score=label_free,
+            score=label_free if oracle_labels is None else macro_accuracy(oracle_labels, predicted),
+            collapsed=has_collapsed(predicted) or not logits.isfinite().all(),
         )
+        history.epochs.append(record)
+        if select(history.epochs, rule) == epoch:
+            history.keep_weights(candidate.network)
 
-    record(0, Method(problem, settings))
-    title = progress.stem if progress else name
-    with ranks.progress(title, method.epochs, "epoch") as bar:
-        for epoch in resumable_epochs(method.epochs, seed, method.parts, kept, progress):
+    judge(0, Method(problem))
+    parts = {**method.parts, "history": history, "predictions": predictions}
+    with progress(result.path.stem if result else "Adapting", method.epochs, "epoch") as bar:
+        for epoch in resumable_epochs(method.epochs, seed, parts, result):
             method.train_epoch()
-            record(epoch, method)
-            if best(kept["history"]) == epoch:
-                kept["best"] = {key: value.to("cpu", copy=True) for key, value in method.model.state_dict().items()}
+            judge(epoch, method)
             bar.update(epoch - bar.n)
-    method.model.load_state_dict(kept["best"])
-    return Adapted(method.model, kept["history"], torch.stack(kept["predictions"]).numpy())
+    method.network.load_state_dict(history.best_weights)
+    return Adapted(method.network, select(history.epochs, rule), history.epochs, torch.stack(predictions).numpy())

@@ -1,12 +1,13 @@
-"""The one label-free rule that selects epochs and methods: agreement with the teacher's pseudo-labels."""
+"""The rules that select an epoch or a method. The first candidate is always the unadapted model."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from weather.runs.files import Row
+from weather.records.checkpoint import AdaptedEpoch
+from weather.stats import scores
 
-MARGIN = 0.02  # by which an adapted model must beat the unadapted one
+MARGIN = 0.02  # by which an adapted model must beat the unadapted one, without labels
 COLLAPSE = 0.99  # the share of the target in one class at which a model has collapsed
 
 
@@ -20,11 +21,32 @@ def agreement(predicted: np.ndarray, pseudo_labels: np.ndarray) -> float:
     return float((hits / (sizes + 5)).sum() / (sizes / (sizes + 5)).sum())
 
 
+def macro_accuracy(labels: np.ndarray, predicted: np.ndarray) -> float:
+    """Over the images that have a label, which is -1 otherwise."""
+    return scores(labels[labels >= 0], predicted[labels >= 0]).macro_recall
+
+
 def has_collapsed(predicted: np.ndarray) -> bool:
     return bool(np.bincount(predicted).max() >= COLLAPSE * len(predicted))
 
 
-def best(candidates: Sequence[Row], by: str = "score") -> int:
-    """The index of the earliest best candidate. The first is the unadapted model; no collapsed one replaces it."""
-    eligible = [i for i, candidate in enumerate(candidates) if i == 0 or not candidate["collapsed"]]
-    return max(eligible, key=lambda i: candidates[i][by])
+def select_label_free(candidates: Sequence[AdaptedEpoch]) -> int:
+    """The index of the one that agrees best with the teacher, if it clearly beats the unadapted model."""
+    best = _earliest_best(candidates, [candidate.label_free_score for candidate in candidates])
+    return best if candidates[best].label_free_score > candidates[0].label_free_score + MARGIN else 0
+
+
+def select_oracle(candidates: Sequence[AdaptedEpoch], accuracies: Sequence[float]) -> int:
+    """The paper's rule: the index of the highest macro accuracy on the target's labels."""
+    return _earliest_best(candidates, accuracies)
+
+
+def select(candidates: Sequence[AdaptedEpoch], rule: str) -> int:
+    if rule == "oracle":
+        return select_oracle(candidates, [candidate.score for candidate in candidates])
+    return select_label_free(candidates)
+
+
+def _earliest_best(candidates: Sequence[AdaptedEpoch], values: Sequence[float]) -> int:
+    eligible = [i for i, candidate in enumerate(candidates) if i == 0 or not candidate.collapsed]
+    return max(eligible, key=values.__getitem__)

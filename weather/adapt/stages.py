@@ -28,10 +28,10 @@ def split_stages(model: nn.Module, arch: str) -> Stages:
         name: layer for name, layer in model.get_submodule(parent).named_children() if name not in ("avgpool", "fc")
     }
     cut, body = list(layers).index(first), list(layers.values())
-    pooling = [nn.ReLU()] * isinstance(model, models.DenseNet) + [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
-    return Stages(
-        nn.Sequential(*body[:cut]), nn.Sequential(*body[cut:], *pooling), model.get_submodule(head_name(model))
-    )
+    if isinstance(model, models.DenseNet):
+        body.append(nn.ReLU())  # which its `forward` applies as a function
+    tail = nn.Sequential(*body[cut:], nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    return Stages(nn.Sequential(*body[:cut]), tail, model.get_submodule(head_name(model)))
 
 
 def describe(stages: Stages, x: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from weather.stats import class_weights
+
 NO_SHIFT, LARGE_SHIFT = 0.1, 0.5  # in units of the source's within-class radius
 NEARLY_PERFECT, CLEAR_LEAD = 0.85, 0.08  # the modularity that the bold labels need: a share of the most, and a lead
 
@@ -57,8 +59,7 @@ def modularity(labels: Tensor, edges: Tensor) -> float:
 
 def balanced(labels: Tensor) -> Tensor:
     """Weights [N] that sum to 1 and give each class the same."""
-    weights = 1 / labels.bincount()[labels]
-    return weights / weights.sum()
+    return torch.from_numpy(class_weights(labels.numpy()))[labels] / len(labels)
 
 
 def shift(source: Tensor, labels: Tensor, target: Tensor) -> float:

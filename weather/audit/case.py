@@ -1,16 +1,14 @@
-"""The work done for one image x [1, C, H, W] and its fixed target class."""
+"""The first paper's checks (section 3.5) for one image x [1, C, H, W] and its fixed target class."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from weather.attribution import exact_eval, grad_cam, integrated_gradients
-from weather.audit.subject import Subject
-from weather.config import CELLS, MASKED_CELLS, RANDOM_TRIALS
+from weather.audit.model import AuditedModel
+from weather.config import CELLS, FILLS, MASKED_CELLS, RANDOM_TRIALS
 from weather.masking import (
     Fill,
     blurred,
@@ -23,36 +21,24 @@ from weather.masking import (
     rank_cells,
     reaches_tie,
 )
-from weather.models.inputs import evaluation_batch, luma
-from weather.runs.files import Arrays, Row
+from weather.models.augmentation import luma
+from weather.models.inference import evaluate
+from weather.records.audit import Correlation, MaskingRow
 from weather.sanity import model_free_attribution, spearman
 
-METHODS = ("grad-cam", "ig-black", "ig-mean")
-FILLS = ("black", "mean", "blur", "inpaint")
+RawMaps = Mapping[str, np.ndarray]  # by method: Grad-CAM's [h, w], or IG's [C, H, W]
 
 
-def explain(
-    subject: Subject, x: Tensor, target: int | None, nodes: Sequence[int], methods: Sequence[str] = METHODS
-) -> Arrays:
-    """The raw map of each method, and how each integration went."""
-    maps = {}
-    if "grad-cam" in methods:
-        maps["grad-cam"] = grad_cam(subject.model, x, subject.model.get_submodule(subject.layer), target)
-    for name, reference in subject.references.items():
-        if (method := f"ig-{name}") in methods:
-            found = integrated_gradients(subject.fast, x, reference, target, nodes=nodes)._asdict()
-            maps[method] = found.pop("attribution")
-            maps |= {f"{method}-{key}": value for key, value in found.items()}
-    return {name: values[0].cpu().numpy() for name, values in maps.items()}
+class Response(NamedTuple):
+    """What is measured of an input, or the drop in it."""
 
-
-def null_maps(subject: Subject, x: Tensor, seed: int) -> Arrays:
-    """What stands in for each IG map when there is no model."""
-    return {f"ig-{name}": model_free_attribution(x, b, seed)[0].cpu().numpy() for name, b in subject.references.items()}
+    logit: float
+    probability: float
+    brightness: float
 
 
 def representations(raw: np.ndarray, size: Sequence[int]) -> dict[str, Tensor]:
-    """The views of a raw map, Grad-CAM's [h, w] or IG's [C, H, W]. The positive grid is the one that ranks cells."""
+    """The views of a raw map. The positive grid is the one that ranks cells."""
     values = torch.from_numpy(raw)[None].double()
     if raw.ndim == 2:
         return {"map": values, "positive-grid": cam_grid(values, size, CELLS)}
@@ -66,101 +52,72 @@ def representations(raw: np.ndarray, size: Sequence[int]) -> dict[str, Tensor]:
     }
 
 
-def correlate(maps: Arrays, others: Arrays, size: Sequence[int]) -> list[Row]:
+def grid_of(raw: np.ndarray, size: Sequence[int]) -> Tensor:
+    """[1, cells, cells]"""
+    return representations(raw, size)["positive-grid"]
+
+
+def null_maps(audited: AuditedModel, x: Tensor, seed: int) -> RawMaps:
+    """What stands in for each IG map when there is no model."""
+    return {f"ig-{name}": model_free_attribution(x, b, seed)[0].cpu().numpy() for name, b in audited.references.items()}
+
+
+def correlate(trained: RawMaps, others: RawMaps, reset: str, size: Sequence[int]) -> list[Correlation]:
     """Spearman's correlation of each representation, for each method that `others` has."""
-    return [
-        {"method": method, "representation": name, "spearman": spearman(view, other_views[name])}
-        for method in METHODS
-        if method in others and (other_views := representations(others[method], size))
-        for name, view in representations(maps[method], size).items()
-    ]
+    rows = []
+    for method, other in others.items():
+        other_views = representations(other, size)
+        for name, view in representations(trained[method], size).items():
+            value = spearman(view, other_views[name])
+            rows.append(Correlation(method=method, reset=reset, representation=name, spearman=value))
+    return rows
 
 
-def mask(subject: Subject, x: Tensor, target: int, maps: Arrays, seed: int, fills: Sequence[str] = FILLS) -> list[Row]:
-    """For each fill, area and method: what masking its top cells does, against random and model-free rankings."""
-    grids = {method: representations(maps[method], x.shape[2:])["positive-grid"] for method in METHODS}
-    for method, null in null_maps(subject, x, seed).items():
-        grids[f"null {method}"] = representations(null, x.shape[2:])["positive-grid"]
-    row_of = {name: i for i, name in enumerate(grids)}
+def mask(
+    audited: AuditedModel, x: Tensor, target: int, maps: RawMaps, seed: int, fills: Sequence[str] = FILLS
+) -> list[MaskingRow]:
+    """For each fill, area and method: the drop under its top cells, less the mean drop under ten random masks."""
+    model, size = audited.model, x.shape[2:]
+    grids = {method: grid_of(raw, size) for method, raw in maps.items()}
+    null_grids = {method: grid_of(raw, size) for method, raw in null_maps(audited, x, seed).items()}
+    ranked = rank_cells(torch.cat([*grids.values(), *null_grids.values()]), seed)
     # The same random rankings serve every method, fill and area. Their seed is not the one that breaks ties.
-    rankings = torch.cat(
-        [rank_cells(torch.cat([*grids.values()]), seed), random_rankings(RANDOM_TRIALS, CELLS, seed + 1)]
-    )
-    fill_of: dict[str, Fill] = {**subject.references, "blur": blurred(x, CELLS), "inpaint": inpaint}
+    rankings = torch.cat([ranked, random_rankings(RANDOM_TRIALS, CELLS, seed + 1)])
+    fill_of: dict[str, Fill] = {**audited.references, "blur": blurred(x, CELLS), "inpaint": inpaint}
 
-    def measure(inputs: Tensor) -> Tensor:
-        """[n, 3]: the target's logit, its probability, and the picture's brightness."""
-        logits = torch.cat([subject.fast(part) for part in inputs.split(2 * evaluation_batch(max(x.shape), x.device))])
-        brightness = luma(subject.rgb(inputs)).mean(dim=(1, 2, 3))
-        return torch.stack([logits[:, target], logits.softmax(dim=1)[:, target], brightness], dim=1).double().cpu()
+    def respond(inputs: Tensor) -> np.ndarray:
+        """A row of `Response` for each input."""
+        brightness = luma(model.inputs.to_picture(inputs)).mean(dim=(1, 2, 3)).cpu()
+        logits = evaluate(model.fast, lambda batch: inputs[batch], np.arange(len(inputs)))
+        return torch.stack([logits[:, target], logits.softmax(dim=1)[:, target], brightness], dim=1).double().numpy()
 
     rows = []
-    with exact_eval(subject.fast, x.device), torch.no_grad():
-        before = measure(x.clone())[0]
-        for fill in fills:
-            for cells in MASKED_CELLS:
-                drops = (before - measure(mask_cells(x, rankings, cells, fill_of[fill]))).numpy()
-                random = drops[len(grids) :].mean(axis=0)
-                for method in METHODS:
-                    own = drops[row_of[method]]
-                    null_drop = drops[row_of[f"null {method}"], 0] if method != "grad-cam" else np.nan
-                    rows.append(
-                        {
-                            "method": method,
-                            "fill": fill,
-                            "cells": cells,
-                            "excess_logit_drop": own[0] - random[0],
-                            "logit": before[0].item(),
-                            "logit_drop": own[0],
-                            "random_logit_drop": random[0],
-                            "probability": before[1].item(),
-                            "probability_drop": own[1],
-                            "random_probability_drop": random[1],
-                            "excess_probability_drop": own[1] - random[1],
-                            "null_logit_drop": null_drop,
-                            "excess_over_null": own[0] - null_drop,
-                            "brightness_change": -own[2],
-                            "random_brightness_change": -random[2],
-                            "tied": bool(reaches_tie(grids[method], cells)),
-                        }
-                    )
+    before = Response(*respond(x)[0])
+    for fill in fills:
+        for cells in MASKED_CELLS:
+            drops = np.array(before) - respond(mask_cells(x, rankings, cells, fill_of[fill]))
+            of_methods, of_nulls, of_random = np.split(drops, [len(grids), len(ranked)])
+            random = Response(*of_random.mean(axis=0))
+            null_drops = {method: Response(*drop).logit for method, drop in zip(null_grids, of_nulls, strict=True)}
+            for method, drop in zip(grids, of_methods, strict=True):
+                targeted, null_drop = Response(*drop), null_drops.get(method)
+                row = MaskingRow(
+                    method=method,
+                    fill=fill,
+                    cells=cells,
+                    excess_logit_drop=targeted.logit - random.logit,
+                    logit=before.logit,
+                    logit_drop=targeted.logit,
+                    random_logit_drop=random.logit,
+                    probability=before.probability,
+                    probability_drop=targeted.probability,
+                    random_probability_drop=random.probability,
+                    excess_probability_drop=targeted.probability - random.probability,
+                    null_logit_drop=null_drop,
+                    excess_over_null=None if null_drop is None else targeted.logit - null_drop,
+                    brightness_change=-targeted.brightness,
+                    random_brightness_change=-random.brightness,
+                    tied=bool(reaches_tie(grids[method], cells)),
+                )
+                rows.append(row)
     return rows
-
-
-def node_change(subject: Subject, x: Tensor, target: int, nodes: Sequence[int]) -> list[Row]:
-    """How far each IG map moves, pixel by pixel, from one node count to the next."""
-    maps = {count: explain(subject, x, target, [count], METHODS[1:]) for count in nodes}
-    return [
-        {
-            "method": method,
-            "from": coarse,
-            "to": fine,
-            "relative_change": _ratio(
-                *map(np.linalg.norm, (maps[fine][method] - maps[coarse][method], maps[fine][method]))
-            ),
-            "grid_spearman": spearman(
-                *(positive_grid(torch.from_numpy(maps[n][method])[None]) for n in (coarse, fine))
-            ),
-        }
-        for coarse, fine in pairwise(nodes)
-        for method in METHODS[1:]
-    ]
-
-
-def region_shares(maps: Arrays, regions: Mapping[str, Tensor]) -> list[Row]:
-    """Each region's share of the area and of each method's positive attribution. Regions are weights [H, W]."""
-    size = next(iter(regions.values())).shape
-    rows = []
-    for method in METHODS:
-        views = representations(maps[method], size)
-        pixels = views["clipped"] if "clipped" in views else F.interpolate(views["map"][None], size, mode="bilinear")
-        rows += [
-            {"method": method, "region": name, "area": region.mean().item()}
-            | {"attribution": _ratio((pixels * region).sum().item(), pixels.sum().item())}
-            for name, region in regions.items()
-        ]
-    return rows
-
-
-def _ratio(part: float | np.floating, whole: float | np.floating) -> float:
-    return float(part / whole) if whole else np.nan

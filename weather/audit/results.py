@@ -1,111 +1,111 @@
-"""An audit's CSV files, tables and example pictures, from whatever its folder holds."""
+"""An audit's `results.json`, CSV files and pictures."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
 
-import numpy as np
-
-from weather.audit import summary
-from weather.audit.audit import Audit
-from weather.audit.case import METHODS
-from weather.classify.intervals import accuracy_estimate
-from weather.classify.metrics import scores
-from weather.models.inputs import Preprocessing
-from weather.runs import ranks
-from weather.runs.files import Arrays, Row, read_json, write_arrays, write_csv
-from weather.runs.folder import write_results
+from weather.audit import tables
+from weather.audit.controls import with_null
+from weather.audit.panel import Case
+from weather.audit.pictures import audit_pictures
+from weather.audit.protocol import Audit
+from weather.audit.work import Rows
+from weather.config import Preprocessing
+from weather.models.scoring import labels_for, pool_scores, predictions_csv
+from weather.records.audit import AuditPictures, AuditResults, Integration, ModelSummary, PanelSummary, Retrained
+from weather.records.common import Record
+from weather.runs.folder import versions
+from weather.runs.formats import CsvRow, array_format, encode_csv, json_format, plain
 from weather.sanity import MARGIN
 
-RANDOMIZATION_COLUMNS = ("path", "method", "reset", "representation", "spearman", "null", "excess", "correct", "group")
 
-
-def write_audit(audit: Audit) -> None:
-    ranks.on_first(lambda: _write(audit))
-
-
-def _write(audit: Audit) -> None:
-    folder, panel, subject = audit.folder, audit.panel, audit.subject
-    resets = ["classifier", *audit.cascade_resets(), "all", summary.NULL]
-    by_reset = {reset: audit.saved_rows(f"reset-{reset}", panel.randomized) for reset in resets}
-    randomization = summary.with_null([row for rows in by_reset.values() for row in rows])
-    integration = _integration_rows(audit, [reset for reset in resets[:-1] if by_reset[reset]])
-    masking = audit.saved_rows("masking", panel.cases)
-    regions = audit.saved_rows("regions", panel.cases)
-    node_change = audit.saved_rows("node-change", panel.randomized)
-
-    cases = [
-        {"path": case.path, "label": case.label, "predicted": case.predicted, "correct": case.correct}
-        | {"randomized": case in panel.randomized, "group": case.group, "maps": f"maps/{case.id}-trained.npz"}
+def write_audit(audit: Audit) -> AuditResults:
+    store, data, panel = audit.work.store, audit.work.data, audit.panel
+    integrations = integration_rows(audit)
+    panel_rows: list[CsvRow] = [
+        {
+            "path": case.path,
+            "label": case.label,
+            "predicted": case.predicted,
+            "correct": case.correct,
+            "randomized": case in panel.randomized,
+            "group": case.group,
+            "maps": f"maps/{audit.maps['trained'][case].path.name}",
+        }
         for case in panel.cases
     ]
-    files = {"panel": cases, "integration": integration, "masking": masking, "regions": regions, "nodes": node_change}
-    for name, rows in files.items():
-        if rows:
-            write_csv(folder / f"{name}.csv", rows)
-    write_csv(folder / "randomization.csv", randomization, RANDOMIZATION_COLUMNS)
-    write_arrays(folder / "pictures.npz", _examples(audit))
-
-    failed, failed_any = (summary.failures(integration, weights) for weights in (["trained"], summary.PAPER_WEIGHTS))
-    steps = subject.preprocessing
-    record = {
-        "settings": {"nodes": audit.checks.nodes, "per_class": audit.checks.per_class}
-        | {"max_errors": audit.checks.max_errors, "margin": MARGIN},
-        "digests": audit.digests | {"panel": panel.digest},
-        "data": audit.data.summary(),
-        "subject": subject.about
-        | {"classes": subject.classes, "layer": subject.layer, "classifier": subject.classifier, "input": [*audit.size]}
-        | {"preprocessing": asdict(steps) if isinstance(steps, Preprocessing) else None}
-        | {"channel_means": subject.channel_means},
-        "pool": _pool_scores(audit),
-        "panel": {
-            "correct": sum(case.correct for case in panel.cases),
-            "errors": sum(not case.correct for case in panel.cases),
-            "randomized": len(panel.randomized),
-            "common_correct": sum(case.correct and case.path not in failed for case in panel.cases),
-            "common_errors": sum(not case.correct and case.path not in failed for case in panel.cases),
-            "common_randomized": sum(case.path not in failed_any for case in panel.randomized),
-            "cuts": audit.cuts(),
-        },
-        "integration": summary.integration_table(integration, audit.checks.nodes),
-        "masking": summary.masking_table(masking, failed),
-        "reversals": summary.reversal_table(masking),
-        "randomization": summary.randomization_table(randomization, failed_any),
-        "regions": summary.region_table(regions),
-        "node_change": summary.node_change_table(node_change),
-        "roar": [read_json(path) for path in sorted(folder.glob("roar/*.json"))],
+    store.publish("panel.csv", encode_csv(panel_rows))
+    classes = audit.work.audited.model.classes
+    store.publish("predictions.csv", predictions_csv(data, audit.pool, audit.probabilities, classes))
+    by_case: dict[str, Sequence[tuple[Case, Record]]] = {
+        "integration": integrations,
+        "masking": audit.masking,
+        "randomization": with_null(audit.correlations),
+        "regions": audit.regions,
+        "nodes": audit.node_change,
     }
-    write_results(folder, record)
+    for name, rows in by_case.items():
+        if rows:
+            lines = [{"path": c.path, **plain(row), "correct": c.correct, "group": c.group} for c, row in rows]
+            store.publish(f"{name}.csv", encode_csv(lines))
+    store.publish("pictures.npz", array_format(AuditPictures).encode(audit_pictures(audit)))
+    results = audit_results(audit, integrations)
+    store.publish_results(results)
+    return results
 
 
-def _integration_rows(audit: Audit, resets: list[str]) -> list[Row]:
+def integration_rows(audit: Audit) -> Rows[Integration]:
     return [
-        {"path": case.path, "weights": weights, "reference": reference}
-        | {name: maps[f"ig-{reference}-{name}"].item() for name in ("nodes", "residual", "converged")}
-        for weights in ["trained", *resets]
-        for case in (audit.panel.cases if weights == "trained" else audit.panel.randomized)
-        if (maps := audit.maps(case, weights))
-        for reference in audit.subject.references
+        (case, Integration(weights=weights, reference=name, nodes=ig.nodes, residual=ig.residual, converged=ig.converged))
+        for weights, saved in audit.maps.items()
+        for case, maps in saved.items()
+        for name, ig in maps.load().ig.items()
     ]
 
 
-def _pool_scores(audit: Audit) -> Row:
-    cases, classes = audit.candidates, list(audit.subject.classes)
-    labels, predicted = np.array([(classes.index(case.label), case.target) for case in cases]).T
-    return (
-        {"description": audit.pool.description, "images": len(cases)}
-        | scores(labels, predicted, len(classes))
-        | {"macro_classes": [classes[label] for label in np.unique(labels)]}
-        | {"accuracy_interval": accuracy_estimate(labels == predicted, [case.group for case in cases])}
+def audit_results(audit: Audit, integrations: Rows[Integration]) -> AuditResults:
+    store, audited, data, panel, config = audit.work.store, audit.work.audited, audit.work.data, audit.panel, audit.config
+    model, labels = audited.model, labels_for(audited.model, data)[audit.pool.indices]
+    failed = tables.failures(integrations, ["trained"])
+    failed_any = tables.failures(integrations, tables.PAPER_WEIGHTS)
+    return AuditResults(
+        versions=versions(),
+        settings={"nodes": config.nodes, "per_class": config.per_class, "max_errors": config.max_errors, "margin": MARGIN},
+        digests={
+            "data": data.digest,
+            "weights": model.weights_digest,
+            "split": store.conditions["split"],
+            "panel": panel.digest,
+        },
+        data=data.summary(),
+        device=model.runtime.device.type,
+        precision=str(model.inputs.dtype).removeprefix("torch."),
+        subject=ModelSummary(
+            model=model.name,
+            classes=model.classes,
+            layer=audited.layers.cam,
+            classifier=audited.layers.classifier,
+            input=list(model.inputs.size),
+            preprocessing=model.preprocessing if isinstance(model.preprocessing, Preprocessing) else None,
+            channel_means=list(audited.channel_means),
+            channel_means_from="its training split" if model.info else "the audited images",
+        ),
+        pool=pool_scores(data, audit.pool, labels, audit.probabilities.argmax(axis=1), model.classes),
+        panel=PanelSummary(
+            correct=sum(case.correct for case in panel.cases),
+            errors=sum(not case.correct for case in panel.cases),
+            randomized=len(panel.randomized),
+            common_correct=sum(case.correct and case not in failed for case in panel.cases),
+            common_errors=sum(not case.correct and case not in failed for case in panel.cases),
+            common_randomized=sum(case not in failed_any for case in panel.randomized),
+            cuts=panel.cuts,
+        ),
+        integration=tables.integration_table(integrations, config.nodes),
+        masking=tables.masking_table(audit.masking, failed),
+        masking_by_class=tables.class_masking_table(audit.masking),
+        reversals=tables.reversal_table(audit.masking),
+        randomization=tables.randomization_table(
+            with_null(audit.correlations), with_null(audit.more_grad_cam), failed_any
+        ),
+        regions=tables.region_table(audit.regions),
+        node_change=tables.node_change_table(audit.node_change),
+        roar=[unit.load() for unit in store.saved("roar/*.json", json_format(Retrained))],
     )
-
-
-def _examples(audit: Audit) -> Arrays:
-    """The first correct prediction and the first error, of one true class where the panel allows it."""
-    errors = [case for case in audit.panel.cases if not case.correct][:1]
-    correct = [case for case in audit.panel.cases if case.correct]
-    shown = sorted(correct, key=lambda case: bool(errors) and case.label != errors[0].label)[:1] + errors
-    maps = [audit.maps(case) for case in shown]
-    return {
-        "rgb": np.array([audit.subject.rgb(audit.input(case))[0].permute(1, 2, 0).cpu().numpy() for case in shown]),
-        "titles": np.array([f"true {case.label}\npredicted {case.predicted}" for case in shown]),
-        **{method: np.array([found[method] for found in maps]) for method in METHODS},
-    }

@@ -1,25 +1,33 @@
 """Direct transfer (section 5.4 of the first paper): a model as it is, on another data set, through a label map."""
 
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
+from msgspec.structs import asdict
 
-from weather.classify.intervals import accuracy_estimate
-from weather.classify.metrics import merge_classes, scores
-from weather.data.collection import prepare
+from weather.data.collection import Collection
 from weather.data.manifest import read_table
-from weather.data.sources import list_labelled
+from weather.data.unseen import unseen_images
 from weather.errors import InputError
-from weather.models.checkpoint import Card
-from weather.models.fits import predict
-from weather.models.states import state_digest
-from weather.runs.files import Row, write_csv
-from weather.runs.folder import claim, write_results
+from weather.models.behaviour import pin_behaviour
+from weather.models.inference import to_probabilities
+from weather.models.model import Model
+from weather.models.runtime import EXACT_PRECISION
+from weather.models.scoring import pool_scores
+from weather.records.classify import TransferResults
+from weather.runs.files import digest
+from weather.runs.folder import versions
+from weather.runs.formats import encode_csv
+from weather.runs.store import Store
+from weather.stats import merge_classes
 
+REVISION = 2
 UNMAPPED = "(unmapped)"
+
+logger = logging.getLogger(__name__)
 
 
 def read_label_map(file: Path, classes: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
@@ -36,40 +44,41 @@ def read_label_map(file: Path, classes: Sequence[str], labels: Sequence[str]) ->
     return label_of
 
 
-def transfer(
-    model: torch.nn.Module, card: Card, source: Path, label_map: Path, out: Path, device: torch.device, skip_bad: bool
-) -> None:
-    """Probabilities are summed through the map before the argmax. Choosing an unmapped class is an error."""
-    listing = list_labelled(source)
-    label_of = read_label_map(label_map, card.classes, sorted({sample.label for sample in listing.samples}))
-    data = prepare(listing, out, card.preprocessing.size, card.preprocessing.resize, skip_bad)
-    digests = {"data": data.digest, "weights": state_digest(model.state_dict())}
-    conditions = {"label map": label_of, "class_names": card.classes, **vars(card.preprocessing)}
-    claim(out / "transfer" / "conditions.json", digests | conditions)
+def map_predictions(probabilities: np.ndarray, classes: Sequence[str], label_of: Mapping[str, str]) -> list[str]:
+    """Probabilities are summed through the map before the argmax. An unmapped class competes alone."""
+    names, summed = merge_classes(probabilities, [label_of.get(name, f"{UNMAPPED} {name}") for name in classes])
+    return [names[best] if names[best] in label_of.values() else UNMAPPED for best in summed.argmax(axis=1)]
 
-    mapped = np.isin([sample.label for sample in data.samples], list(label_of.values()))
-    scored = np.flatnonzero(mapped & (data.left_out == ""))
-    if not len(scored):
-        raise InputError(f"No image of {source} is left to score under {label_map}.")
-    probabilities = predict(model, card.preprocessing, data.pixels, scored, device)
-    merged, summed = merge_classes(probabilities, [label_of.get(name, f"{UNMAPPED} {name}") for name in card.classes])
-    names = sorted(set(label_of.values())) + [UNMAPPED] * (len(label_of) < len(card.classes))
-    predicted = np.array([names.index(name) if name in names else len(names) - 1 for name in merged])[summed.argmax(1)]
-    labels = data.labels_in(names)[scored]
 
-    rows = [
-        {"path": data.samples[i].path, "label": data.samples[i].label, "predicted": names[choice]}
-        for i, choice in zip(scored, predicted, strict=True)
-    ]
-    write_csv(out / "transfer" / "predictions.csv", sorted(rows, key=lambda row: row["path"]))
-    record: Row = {
-        "settings": conditions,
-        "digests": digests,
-        "data": data.summary(),
-        "model": card.arch,
-        "classes": names,
-    }
-    record |= {"images": len(scored), "left_out": Counter(data.samples[i].label for i in np.flatnonzero(~mapped))}
-    record |= {"macro_classes": [names[label] for label in np.unique(labels)]}
-    record |= {"accuracy_interval": accuracy_estimate(labels == predicted, data.groups[scored])}
-    write_results(out / "transfer", record | scores(labels, predicted, len(names)))
+def transfer(folder: Path, model: Model, data: Collection, label_of: Mapping[str, str]) -> None:
+    names = sorted(set(label_of.values()))
+    labels = data.labels_in(names)
+    pool = unseen_images(data, model.info).without(labels < 0, "of a label that no class maps to")
+    logger.info(pool.describe())
+    if len(label_of) < len(model.classes):
+        names.append(UNMAPPED)
+
+    settings = model.conditions() | {"label map": label_of}
+    scored = digest([data.ids[i] for i in pool.indices])
+    store = Store(folder, REVISION, data.conditions() | settings | {"scored images": scored}, ["predictions.csv"])
+    logits = pin_behaviour(store, model, data, pool.indices, with_gradient=False).load().logits
+    predicted = map_predictions(to_probabilities(logits), model.classes, label_of)
+
+    samples = [data.samples[i] for i in pool.indices]
+    rows = [{"path": s.path, "label": s.label, "predicted": name} for s, name in zip(samples, predicted, strict=True)]
+    store.publish("predictions.csv", encode_csv(sorted(rows, key=lambda row: row["path"])))
+    scores = pool_scores(data, pool, labels[pool.indices], np.array([names.index(name) for name in predicted]), names)
+    scores.better_order = None  # the map names the outputs
+    results = TransferResults(
+        **asdict(scores),
+        versions=versions(),
+        settings=settings,
+        digests={"data": data.digest, "weights": model.weights_digest},
+        data=data.summary(),
+        device=model.runtime.device.type,
+        precision=EXACT_PRECISION,
+        model=model.name,
+        classes=names,
+        left_out=dict(Counter(data.samples[i].label for i in np.flatnonzero(labels < 0))),
+    )
+    store.publish_results(results)

@@ -1,4 +1,4 @@
-"""The options that commands share, and the settings that they stand for."""
+"""The options that commands share, and the configuration that they stand for."""
 
 import argparse
 from collections.abc import Callable
@@ -26,7 +26,7 @@ def positive(text: str) -> float:
     return float(text)
 
 
-def settings_from(preset: T, options: argparse.Namespace) -> T:
+def config_from(preset: T, options: argparse.Namespace) -> T:
     """The preset, with every option that was given in place of the field of that name."""
     given = {field.name: getattr(options, field.name, None) for field in fields(preset)}  # type: ignore[arg-type]
     changes: dict[str, Any] = {
@@ -42,6 +42,7 @@ def script_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run folder (runs/<data name>-<size>)")
     parser.add_argument("--epochs", type=whole(1, 10_000), help="epochs of supervised training")
+    parser.add_argument("--batch", type=whole(2, 65_536), metavar="N", help="images in a training step (64)")
     parser.add_argument("--weights", nargs="+", action="extend", metavar="[ARCH=]HUB_ID|FILE|none", help="the start")
     add_common(parser)
     return parser
@@ -49,7 +50,8 @@ def script_parser(description: str | None) -> argparse.ArgumentParser:
 
 def add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--size", type=whole(32, 2048), help="the side of the network's square input (224)")
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    parser.add_argument("--device", default="auto", help="auto, cpu, mps, cuda or cuda:N")
+    parser.add_argument("--no-accelerate", dest="accelerate", action="store_false", help="run on plain PyTorch")
     add_skip_bad(parser)
 
 
@@ -72,17 +74,21 @@ def add_fits(parser: argparse.ArgumentParser, models: str = "--models") -> None:
     parser.add_argument("--seeds", nargs="+", type=whole(0, 2**32 - 1), metavar="SEED", help="one fit each (42 43 44)")
 
 
-def add_foreign(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for a plain torchvision state dict")
-    group.add_argument("--arch", metavar="NAME", help="torchvision's name for the architecture")
-    group.add_argument("--class-names", nargs="+", metavar="NAME", help="in the order of the model's outputs")
-    group.add_argument("--mean", nargs=3, type=float, metavar=("R", "G", "B"), help="its normalisation (ImageNet's)")
-    group.add_argument("--std", nargs=3, type=float, metavar=("R", "G", "B"))
-
-
-def foreign(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("arch", "class_names", "size", "mean", "std")}
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """With `--size`, these are the fields of `ModelOptions`."""
+    add = parser.add_argument_group("for a model that is not a checkpoint of weather's").add_argument
+    add("--arch", metavar="NAME", help="a state dict's architecture: torchvision's NAME, or timm:NAME")
+    add("--class-names", nargs="+", metavar="NAME", help="in the order of the model's outputs")
+    add("--mean", nargs=3, type=float, metavar=("R", "G", "B"), help="its normalisation (the architecture's own)")
+    add("--std", nargs=3, type=float, metavar=("R", "G", "B"))
+    add("--transform-input", action=argparse.BooleanOptionalAction, help="as an Inception or GoogLeNet was built")
 
 
 def add_nodes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--nodes", nargs="+", type=whole(1, 16_384), metavar="N", help="IG's ladder (256 512 1024)")
+
+
+def refuse(parser: argparse.ArgumentParser, given: argparse.Namespace, names: list[str], when: str) -> None:
+    for name in names:
+        if getattr(given, name) is not None:
+            parser.error(f"--{name.replace('_', '-')} has no use {when}")

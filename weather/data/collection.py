@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from weather.config import HASH_RADIUS
 from weather.data.cache import Pixels, decode
-from weather.data.groups import join_groups, mirror_groups
-from weather.data.hashing import components
+from weather.data.facts import Facts, concatenate
+from weather.data.groups import similarity_groups
 from weather.data.images import report_unreadable
 from weather.data.listing import CONFLICTING, REASONS, Listing, Sample
 from weather.data.sources import demo_root
-from weather.runs.files import Arrays, Row, digest
+from weather.records.common import DataSummary
+from weather.runs.files import digest
 
 CHANNEL_MEANS = [0, 23, 46]  # their places among the colour statistics
 
@@ -27,8 +27,10 @@ class Collection:
     listing: Listing
     samples: list[Sample]
     pixels: Pixels
-    facts: Arrays  # file_digest, rgb_digest, phash, mirrored_phash and colour, one row an image
+    facts: Facts
+    file_digests: np.ndarray
     unreadable: dict[Sample, str]
+    out: Path  # the run folder that holds the cache
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -36,21 +38,12 @@ class Collection:
     @cached_property
     def ids(self) -> list[str]:
         """A short name for each image's pixels."""
-        return [pixels[:16].decode() for pixels in self.facts["rgb_digest"]]
+        return [pixels[:16].decode() for pixels in self.facts.rgb_digest]
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """For each image, the first of those linked to it by hash distance or a known group, directly or not.
-
-        Identical pixels have identical hashes, so they are linked too.
-        """
-        return join_groups(components(self.facts["phash"], HASH_RADIUS), [sample.group for sample in self.samples])
-
-    @cached_property
-    def families(self) -> np.ndarray:
-        """What a split keeps together: groups, joined where one holds a mirrored copy, since training flips images."""
-        linked = mirror_groups(self.facts["phash"], self.facts["mirrored_phash"], HASH_RADIUS)
-        return join_groups(linked, [sample.group for sample in self.samples])
+        """For each image, the index of the first in its group."""
+        return similarity_groups(self.facts, [sample.group for sample in self.samples])
 
     @cached_property
     def left_out(self) -> np.ndarray:
@@ -80,37 +73,46 @@ class Collection:
         described = zip(self.ids, self.samples, strict=True)
         return digest(sorted((pixels, s.label, s.folder, s.group, s.split) for pixels, s in described))
 
-    def identity(self) -> Row:
+    def conditions(self) -> dict[str, object]:
+        """What saved work on this data depends on."""
         return {"data": self.digest, "images": len(self), "classes": self.classes}
 
-    def channel_means(self, indices: np.ndarray) -> tuple[float, ...]:
+    def channel_means(self, indices: np.ndarray) -> list[float]:
         """The mean R, G and B of these images, from 0 to 1."""
-        return tuple(self.facts["colour"][:, CHANNEL_MEANS][indices].mean(axis=0).tolist())
+        return self.facts.colour[:, CHANNEL_MEANS][indices].mean(axis=0).tolist()
 
-    def recached(self, out: Path, size: int, resize: str) -> Pixels:
+    def resized(self, size: int, resize: str) -> Pixels:
         """The same images, in the same order, under another resize."""
-        return decode([sample.file for sample in self.samples], out, size, resize).pixels
+        return decode([sample.file for sample in self.samples], self.out, size, resize).pixels
 
-    def summary(self) -> Row:
+    def summary(self) -> DataSummary:
         sizes, synthetic = np.bincount(self.groups), demo_root(self.listing.source) is not None
-        return {
-            "name": "demo" if synthetic else self.listing.source.resolve().name,
-            "layout": self.listing.layout,
-            "synthetic": synthetic,
-            "images": len(self),
-            "groups": np.count_nonzero(sizes),
-            "largest_group": sizes.max(),
-            "exact_duplicates": len(self) - len(set(self.ids)),
-            "conflicting": [self.samples[i].path for i in np.flatnonzero(self.left_out == CONFLICTING)],
-            "unreadable": {sample.path: cause for sample, cause in self.unreadable.items()},
-            "passed_over": self.listing.passed_over,
-        }
+        return DataSummary(
+            name="demo" if synthetic else self.listing.source.resolve().name,
+            layout=self.listing.layout,
+            synthetic=synthetic,
+            images=len(self),
+            groups=int(np.count_nonzero(sizes)),
+            largest_group=int(sizes.max()),
+            exact_duplicates=len(self) - len(set(self.ids)),
+            conflicting=[self.samples[i].path for i in np.flatnonzero(self.left_out == CONFLICTING)],
+            unreadable={sample.path: cause for sample, cause in self.unreadable.items()},
+            passed_over=dict(self.listing.passed_over),
+        )
 
 
 def prepare(listing: Listing, out: Path, size: int, resize: str = "square", skip_bad: bool = False) -> Collection:
     """Decode the images. Unreadable files stop the run, all listed, unless `skip_bad`."""
     samples = sorted(listing.samples, key=lambda sample: sample.path)
     decoded = decode([sample.file for sample in samples], out, size, resize)
-    unreadable = {samples[i]: cause for i, cause in sorted(decoded.failures.items())}
+    unreadable = {samples[i]: cause for i, cause in sorted(decoded.unreadable.items())}
     report_unreadable({sample.file: cause for sample, cause in unreadable.items()}, len(samples), skip_bad)
-    return Collection(listing, [samples[i] for i in decoded.readable], decoded.pixels, decoded.facts, unreadable)
+    readable = [samples[i] for i in decoded.readable]
+    return Collection(listing, readable, decoded.pixels, decoded.facts, decoded.file_digests, unreadable, out)
+
+
+def copies_of(data: Collection, other: Collection, among: np.ndarray | None = None) -> np.ndarray:
+    """Which images of `data` would share a group with one of `other`, or with one of those `among` it."""
+    others = other.facts if among is None else other.facts.take(among)
+    groups = similarity_groups(concatenate([data.facts, others]))
+    return np.isin(groups[: len(data)], groups[len(data) :])

@@ -1,34 +1,33 @@
-"""Similarity groups that also honour mirrored copies, and what else is known to belong together."""
+"""Which images belong together. Splits, intervals, the panel and the search for leaks all use these groups."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
+from weather.config import HASH_RADIUS
+from weather.data.facts import Facts
 from weather.data.hashing import components
 
 
-def mirror_groups(hashes: np.ndarray, mirrored: np.ndarray, radius: int) -> np.ndarray:
-    """`components`, in which an image also joins those that are near its mirror image."""
-    count = len(hashes)
-    groups = components(np.concatenate([hashes, mirrored]), radius)
-    # A group that holds only mirror images shows no copy, and joins nothing.
-    images = [i % count if group < count else "" for i, group in enumerate(groups.tolist())]
-    return join_groups(groups, images)[:count]
+def similarity_groups(facts: Facts, known: Sequence[str] = (), radius: int = HASH_RADIUS) -> np.ndarray:
+    """For each image, the first of those that it is linked to, directly or not.
+
+    Two images are linked if their hashes are within `radius`, as identical pixels are; if one is that near to the
+    other's mirror image, since training flips images; or if they share a value of `known` other than "".
+    """
+    count = len(facts.phash)
+    first_alike = components(np.concatenate([facts.phash, facts.mirrored_phash]), radius)
+    # A component that holds only mirror images shows no copy.
+    links = [(node % count, first) for node, first in enumerate(first_alike.tolist()) if first < count]
+    first_known: dict[str, int] = {}
+    links += [(i, first_known.setdefault(name, i)) for i, name in enumerate(known) if name]
+    return connected(count, np.array(links))
 
 
-def join_groups(groups: np.ndarray, known: Sequence[Hashable]) -> np.ndarray:
-    """Merge the groups, each named by its first index, whose members share a value of `known` other than ""."""
-    parent = groups.tolist()
-
-    def root(i: int) -> int:
-        while parent[i] != i:
-            parent[i] = parent[parent[i]]
-            i = parent[i]
-        return i
-
-    first: dict[Hashable, int] = {}
-    for i, value in enumerate(known):
-        if value != "":
-            low, high = sorted((root(i), root(first.setdefault(value, i))))
-            parent[high] = low
-    return np.array([root(i) for i in range(len(parent))])
+def connected(count: int, links: np.ndarray) -> np.ndarray:
+    """For each of `count` images, the smallest index in its component under the links [n, 2]."""
+    graph = sparse.coo_array((np.ones(len(links), dtype=bool), tuple(links.T)), shape=(count, count))
+    component = connected_components(graph, directed=False)[1]
+    return np.unique(component, return_index=True)[1][component]

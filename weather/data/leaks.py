@@ -1,15 +1,16 @@
 """Near duplicates within and across sets of images, mirrored copies included. Labels are optional."""
 
-import hashlib
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+from PIL import Image
 
-from weather.data.cache import CHUNK
-from weather.data.groups import mirror_groups
+from weather.data.decoding import decode_blocks
+from weather.data.facts import Facts, concatenate, measure
+from weather.data.groups import similarity_groups
 from weather.data.hashing import phash
 from weather.data.images import HASH_SIZE, UnreadableImage, read_image, report_unreadable, resized, thumbnail
 from weather.data.labels import canonical
@@ -17,7 +18,9 @@ from weather.data.layouts import read_listing
 from weather.data.listing import REASONS, Sample
 from weather.errors import InputError
 from weather.runs import ranks
-from weather.runs.files import Row
+
+Row = dict
+logger = logging.getLogger(__name__)
 
 FLAT = 2.0  # a thumbnail whose SD is below this many grey levels shows nothing to compare
 COLUMNS = ("group", "size", "crosses", "set", "path", "label", "match", "distance", "conflicting_labels", "flat")
@@ -27,10 +30,12 @@ COLUMNS = ("group", "size", "crosses", "set", "path", "label", "match", "distanc
 class Fingerprint:
     sample: Sample
     side: str  # the set that it belongs to
-    pixels: bytes
+    facts: Facts
     flat: bool
-    hash: int
-    mirrored: int
+
+    @property
+    def pixels(self) -> bytes:
+        return self.facts.rgb_digest[0]
 
 
 def fingerprints(sources: Sequence[Path], skip_bad: bool) -> list[Fingerprint]:
@@ -40,40 +45,27 @@ def fingerprints(sources: Sequence[Path], skip_bad: bool) -> list[Fingerprint]:
         if any(other is not source and source.resolve().is_relative_to(other.resolve()) for other in sources):
             raise InputError(f"{source} is given twice, or lies inside another of the paths.")
         listing = read_listing(source)
-        ranks.say(listing.describe())
+        logger.info(listing.describe())
         samples = [sample for sample in listing.samples if sample.split not in REASONS]
         by_folder = len(sources) == 1 and not any(sample.split for sample in samples)
         listed += [(s, f"{source} {s.folder if by_folder else s.split}".strip()) for s in samples]
 
+    def convert(image: Image.Image) -> tuple[Facts, bool]:
+        square = resized(image, HASH_SIZE)
+        return measure(image, square), bool(thumbnail(square).std() < FLAT)
+
     found: list[Fingerprint] = []
     unreadable: dict[Path, str] = {}
-    with ranks.threads() as pool, ranks.progress("Hashing", len(listed), "image") as bar:
-        for start in range(0, len(listed), CHUNK):
-            block = listed[start : start + CHUNK]
-            for (sample, _), result in zip(block, pool.map(lambda entry: _fingerprint(*entry), block), strict=True):
-                if isinstance(result, str):
-                    unreadable[sample.file] = result
-                else:
-                    found.append(result)
-            bar.update(len(block))
+    for block in decode_blocks([sample.file for sample, _ in listed], convert, "Hashing"):
+        found += [Fingerprint(*listed[i], facts, flat) for i, (facts, flat) in block.decoded.items()]
+        unreadable |= {listed[i][0].file: cause for i, cause in block.unreadable.items()}
     report_unreadable(unreadable, len(listed), skip_bad)
     return found
 
 
-def _fingerprint(sample: Sample, side: str) -> Fingerprint | str:
-    try:
-        square = resized(read_image(sample.file), HASH_SIZE)
-    except UnreadableImage as error:
-        return error.cause
-    small = thumbnail(square)
-    hashes = phash(np.stack([small, small[:, ::-1]])).tolist()
-    return Fingerprint(sample, side, hashlib.sha256(square.tobytes()).digest(), bool(small.std() < FLAT), *hashes)
-
-
 def find_leaks(images: Sequence[Fingerprint], radius: int) -> list[Row]:
     """A row for each image that is flat or has a near duplicate. Crossing groups come first, then the largest."""
-    hashes, mirrored = np.array([(image.hash, image.mirrored) for image in images], dtype=np.uint64).reshape(-1, 2).T
-    linked = mirror_groups(hashes, mirrored, radius).tolist()
+    linked = similarity_groups(concatenate([image.facts for image in images]), radius=radius).tolist()
     groups: defaultdict[object, list[Fingerprint]] = defaultdict(list)
     for image, group in zip(images, linked, strict=True):
         groups[image.pixels if image.flat else group].append(image)  # flat frames all hash alike, related or not
@@ -102,7 +94,7 @@ def find_leaks(images: Sequence[Fingerprint], radius: int) -> list[Row]:
 
 def _match(image: Fingerprint, first: Fingerprint) -> Row:
     """How an image relates to the first of its group."""
-    plain, mirrored = ((value ^ first.hash).bit_count() for value in (image.hash, image.mirrored))
+    plain, mirrored = (int(h[0] ^ first.facts.phash[0]).bit_count() for h in (image.facts.phash, image.facts.mirrored_phash))
     kind = "first" if image is first else "identical" if image.pixels == first.pixels else "near"
     return {"match": "mirrored" if mirrored < plain else kind, "distance": min(plain, mirrored)}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from weather.data.listing import MAX_IMAGES, REASONS, SPLIT_NAMES, Listing, Sample
 from weather.errors import InputError
-from weather.runs.files import unguard
+from weather.runs.formats import unguard
 
 HEADER_LINES = 50  # how far down the header may stand
 

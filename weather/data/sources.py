@@ -1,53 +1,70 @@
 """The data of a script: the user's, or the demo, written into the run folder."""
 
+import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from weather import demo
-from weather.config import Study
-from weather.data.cache import CHUNK
+from weather.config import ClassifyConfig
+from weather.data.decoding import BLOCK
 from weather.data.layouts import read_listing
 from weather.data.listing import Listing
-from weather.runs import ranks
-from weather.runs.files import write_json
-from weather.runs.folder import claim, complete
+from weather.records.common import Record
+from weather.runs import ranks, receipts
+from weather.runs.formats import encode_json, json_format
+from weather.runs.store import Store, complete
 
 DEMO_MARKER = "synthetic.json"
+DEMO_REVISION = 1
+
+logger = logging.getLogger(__name__)
 
 
-def list_data(source: Path | None, out: Path, study: Study) -> Listing:
+def list_data(source: Path | None, out: Path, config: ClassifyConfig) -> Listing:
     """The labelled images of `source`; without one, those of the demo."""
     if source is None:
-        source = write_demo(out / "demo", demo.collection(study.demo_frames), study.size)
+        source = write_demo(out / "demo", demo.collection(config.demo_frames), config.size)
     return list_labelled(source)
 
 
 def list_labelled(source: Path) -> Listing:
     """Says what was understood, before the long work."""
     listing = read_listing(source).labelled()
-    ranks.say(listing.describe())
+    logger.info(listing.describe())
     return listing
 
 
 def write_demo(root: Path, frames: Sequence[demo.Frame], height: int) -> Path:
     """Render the frames at 16:9 into `root/images`, which is returned, and their region masks into `root/regions`."""
+    folders = (root / "images", root / "regions")
+
+    def check_folders() -> None:
+        # The frames have no receipts of their own: the marker stands for both folders.
+        if not (root / DEMO_MARKER).exists():
+            for folder in folders:
+                receipts.verify(folder)
 
     def write_frame(frame: demo.Frame) -> None:
-        for kind, image in zip(("images", "regions"), demo.render(frame, height * 16 // 9, height), strict=True):
-            (root / kind / frame.path).parent.mkdir(parents=True, exist_ok=True)
-            image.save(root / kind / frame.path, compress_level=1)
+        for folder, image in zip(folders, demo.render(frame, height * 16 // 9, height), strict=True):
+            (folder / frame.path).parent.mkdir(parents=True, exist_ok=True)
+            image.save(folder / frame.path, compress_level=1)
 
-    def write_chunk(pool: ThreadPoolExecutor, start: int, marker: Path) -> None:
-        list(pool.map(write_frame, frames[start : start + CHUNK]))
-        write_json(marker, {})
+    def write_block(pool: ThreadPoolExecutor, start: int) -> Record:
+        list(pool.map(write_frame, frames[start : start + BLOCK]))
+        return Record()
 
-    claim(root / DEMO_MARKER, {"frames": len(frames), "size": height})
+    ranks.on_first(check_folders)
+    store = Store(root, DEMO_REVISION, {"frames": len(frames), "size": height}, [DEMO_MARKER])
+    store.publish(DEMO_MARKER, encode_json({}))
     with ranks.threads() as pool:
-        units = {root / "done" / f"{i}.json": partial(write_chunk, pool, i) for i in range(0, len(frames), CHUNK)}
-        complete(units, "Drawing the demo", "chunk")
-    return root / "images"
+        work = {
+            store.unit(f"done/{start}.json", json_format(Record)): partial(write_block, pool, start)
+            for start in range(0, len(frames), BLOCK)
+        }
+        complete(work, "Drawing the demo", "block")
+    return folders[0]
 
 
 def demo_root(source: Path) -> Path | None:

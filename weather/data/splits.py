@@ -1,9 +1,9 @@
-"""The evaluation protocols (section 3.2 of the first paper). No group or mirrored copy crosses a split."""
+"""The evaluation protocols (section 3.2 of the first paper). No group crosses a split."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -11,15 +11,16 @@ from weather.config import SPLIT_SEED
 from weather.data.allocation import allocate
 from weather.data.collection import Collection
 from weather.data.listing import LEAKS, PURGED, SPLITS, UNREADABLE, Listing
-from weather.data.manifest import read_table
 from weather.errors import InputError
-from weather.runs import ranks
-from weather.runs.files import Row, digest, read_json, write_csv
-from weather.runs.folder import has_work
+from weather.runs.files import digest
+from weather.runs.formats import CsvRow, encode_csv
 
 THREE_WAY = {"train": 0.70, "val": 0.15, "test": 0.15}
 TWO_WAY = {"train": 0.85, "val": 0.15}
 HOLDOUT_TRIES = 8
+# A split is far from what was asked if it gets less than this part of its share of all images, or of one class's.
+LEAST_OF_ALL, LEAST_OF_A_CLASS = 1 / 2, 1 / 5
+SLACK = 5  # images by which any count may fall short, since a small data set cannot be dealt finely
 
 
 @dataclass
@@ -35,43 +36,37 @@ class Split:
     def digest(self) -> str:
         return digest(sorted(zip(self.data.ids, self.names.tolist(), strict=True)))
 
-    def counts(self) -> Row:
-        found = Counter(self.names.tolist())
-        return {name: found[name] for name in SPLITS} | dict(sorted(found.items()))
+    def counts(self) -> dict[str, int]:
+        counts = Counter(self.names.tolist())
+        return {name: counts[name] for name in SPLITS} | dict(sorted(counts.items()))
 
     def describe(self) -> str:
         counts = ", ".join(f"{name} {count:,}" for name, count in self.counts().items())
         return f"Split ({self.protocol}) of {len(np.unique(self.data.groups)):,} similarity groups: {counts}"
 
-    def facts(self) -> Row:
-        """What work on this split depends on."""
-        return self.data.identity() | {"protocol": self.protocol, "split": self.digest}
+    def conditions(self) -> dict[str, object]:
+        """What saved work on this split depends on."""
+        return self.data.conditions() | {"protocol": self.protocol, "split": self.digest}
 
-    def frozen_in(self, folder: Path, **inputs: str) -> "Split":
-        """The split that the folder's work was done on, if it had this data, protocol and inputs; else this one."""
-        conditions, file = folder / "conditions.json", folder / "split.csv"
-        stored = ranks.on_first(lambda: read_json(conditions) if has_work(conditions) and file.exists() else {})
-        task = {"data": self.data.digest, "protocol": self.protocol, **inputs}
-        if not task.items() <= stored.items() or stored["split"] == self.digest:
-            return self
-        rows = [row for _, row in read_table(file, ["path", "split", "rgb_digest"]) if row["rgb_digest"]]
-        names = [row["split"] for row in sorted(rows, key=lambda row: row["rgb_digest"])]  # the collection's order
-        frozen = replace(self, names=np.array(names, dtype=object))
-        if len(names) != len(self.names) or frozen.digest != stored["split"]:
-            return self
-        ranks.say(f"{folder} keeps the split that it began with, in which mirrored copies may leak. Use a new --out.")
-        return frozen
-
-    def write(self, path: Path) -> None:
+    def as_csv(self) -> bytes:
         data = self.data
-        rows = [
-            {"path": s.path, "label": s.label, "folder": s.folder, "group": data.ids[data.groups[i]]}
-            | {"split": self.names[i], "phash": f"0x{data.facts['phash'][i]:016x}"}
-            | {name: data.facts[name][i].decode() for name in ("rgb_digest", "file_digest")}
-            for i, s in enumerate(data.samples)
+        rows: list[CsvRow] = [
+            {
+                "path": sample.path,
+                "label": sample.label,
+                "folder": sample.folder,
+                "group": data.ids[data.groups[i]],
+                "split": self.names[i],
+                "phash": f"0x{data.facts.phash[i]:016x}",
+                "rgb_digest": data.facts.rgb_digest[i].decode(),
+                "file_digest": data.file_digests[i].decode(),
+            }
+            for i, sample in enumerate(data.samples)
         ]
-        lost = [{"path": s.path, "label": s.label, "folder": s.folder, "split": UNREADABLE} for s in data.unreadable]
-        write_csv(path, sorted(rows + lost, key=lambda row: row["path"]), list(rows[0]))
+        columns = list(rows[0])
+        for sample in data.unreadable:
+            rows.append({"path": sample.path, "label": sample.label, "folder": sample.folder, "split": UNREADABLE})
+        return encode_csv(sorted(rows, key=lambda row: str(row["path"])), columns)
 
 
 def internal_split(data: Collection) -> Split:
@@ -98,8 +93,8 @@ def given_split(data: Collection) -> np.ndarray:
 def check_holdout(listing: Listing, folder: str) -> None:
     folders = sorted({sample.folder for sample in listing.samples} - {""})
     if folder not in folders:
-        found = f"Its folders are {', '.join(folders[:40])}." if folders else "It has no folders above its classes."
-        raise InputError(f"--holdout {folder}: {listing.source} has no such folder. {found}")
+        known = f"Its folders are {', '.join(folders[:40])}." if folders else "It has no folders above its classes."
+        raise InputError(f"--holdout {folder}: {listing.source} has no such folder. {known}")
 
 
 def holdout_split(data: Collection, folder: str) -> Split:
@@ -119,39 +114,60 @@ def source_split(data: Collection, dropped: np.ndarray, reason: str) -> Split:
 
 
 def _protect(data: Collection, names: np.ndarray, members: np.ndarray, name: str, reason: str) -> None:
-    """Put the free `members` in a split, and leave out every other free image that shares a family with any."""
+    """Put the free `members` in a split, and leave out every other free image that shares a group with any."""
     names[members & (names == "")] = name
-    names[np.isin(data.families, data.families[members]) & (names == "")] = reason
+    names[np.isin(data.groups, data.groups[members]) & (names == "")] = reason
 
 
-def _deal(data: Collection, names: np.ndarray, shares: dict[str, float], tries: int = 1) -> None:
+def _deal(data: Collection, names: np.ndarray, shares: Mapping[str, float], tries: int = 1) -> None:
     """Allocate the images that are still free."""
     free = np.flatnonzero(names == "")
-    groups, labels = data.families[free], data.labels[free]
-    sizes = np.bincount(data.families)
-    stuck = [
-        f"\n  {name}: one group of size {sizes[found[0]]:,}, with {data.samples[found[0]].path}"
-        for label, name in enumerate(data.classes)
-        if len(found := np.unique(groups[labels == label])) == 1
-    ]
-    if stuck:
-        raise InputError(
-            f"Too few distinct images to split: each of these classes lies wholly in one similarity group."
-            f"{''.join(stuck)}\nAdd images of other scenes, merge or remove the class, or find what links the group "
-            "(flat frames, one long clip) with `weather leaks` and remove it."
-        )
-    if len(free):
-        folders = np.array([data.samples[i].folder for i in free])
-        chosen = allocate(groups, labels, folders, list(shares.values()), SPLIT_SEED, tries)
-        names[free] = np.array(list(shares))[chosen].tolist()
+    if not len(free):
+        return
+    by_class = {data.classes[label]: free[data.labels[free] == label] for label in np.unique(data.labels[free])}
+    for name, members in by_class.items():
+        if len(np.unique(data.groups[members])) == 1:
+            raise _too_few_groups(data, members, f"the class {name} lies wholly in one similarity group")
+
+    folders = np.array([data.samples[i].folder for i in free])
+    chosen = allocate(data.groups[free], data.labels[free], folders, list(shares.values()), SPLIT_SEED, tries)
+    names[free] = np.array(list(shares))[chosen].tolist()
+
+    _check_shares(data, names, free, shares, LEAST_OF_ALL, "images")
+    for name, members in by_class.items():
+        _check_shares(data, names, members, shares, LEAST_OF_A_CLASS, f"images of {name}")
 
 
-def _checked(split: Split, needs: tuple[str, ...] = SPLITS) -> Split:
+def _check_shares(
+    data: Collection, names: np.ndarray, members: np.ndarray, shares: Mapping[str, float], least: float, what: str
+) -> None:
+    counts = Counter(names[members].tolist())
+    for name, share in shares.items():
+        wanted = share * len(members)
+        if counts[name] < min(least * wanted, wanted - SLACK):
+            dealt = "/".join(f"{counts[split]:,}" for split in shares)
+            asked = "/".join(f"{100 * value:.0f}" for value in shares.values())
+            raise _too_few_groups(data, members, f"the {what} would be dealt {dealt}, far from {asked}")
+
+
+def _too_few_groups(data: Collection, members: np.ndarray, problem: str) -> InputError:
+    sizes = np.bincount(data.groups[members])
+    return InputError(
+        f"Too few distinct images to split: {problem}. The largest group holds {sizes.max():,} of those "
+        f"{len(members):,} images, with {data.samples[sizes.argmax()].path}.\n"
+        "Add images of other scenes, merge or remove the class, or find what links the group (a fixed camera, flat "
+        "frames, one long clip) with `weather leaks` and remove it."
+    )
+
+
+def _checked(split: Split, needs: Sequence[str] = SPLITS) -> Split:
     classes = split.data.classes
     if len(classes) < 2:
         raise InputError(f"A classifier needs two classes or more, and the data has {classes}.")
-    if untrained := [classes[label] for label in np.setdiff1d(range(len(classes)), split.data.labels[split["train"]])]:
+    untrained = [classes[label] for label in np.setdiff1d(range(len(classes)), split.data.labels[split["train"]])]
+    if untrained:
         raise InputError(f"No training image is left for {', '.join(untrained)}. {split.describe()}.")
-    if empty := [name for name in needs if not len(split[name])]:
-        raise InputError(f"Too few distinct images: the {empty[0]} split is empty. {split.describe()}.")
+    for name in needs:
+        if not len(split[name]):
+            raise InputError(f"Too few distinct images: the {name} split is empty. {split.describe()}.")
     return split

@@ -1,10 +1,9 @@
-"""torchvision's classifiers, with either paper's head, and the layers of a model that the audit needs."""
+"""torchvision's classifiers, with either paper's head."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torchvision import models
 
-from weather.attribution import exact_eval
 from weather.config import BACKBONES
 from weather.errors import InputError
 
@@ -42,36 +41,3 @@ def recognise(model: nn.Module) -> str | None:
                 if convolutions(models.get_model(arch)) == convolutions(model):
                     return arch
     return None
-
-
-def find_layers(model: nn.Module, x: Tensor) -> tuple[str, str]:
-    """From one pass over x [1, C, H, W], the names of Grad-CAM's layer and of the classifier.
-
-    The layer is the last module that runs once and gives feature maps, an enclosing module before its parts: for a
-    ResNet that is the output of the final residual block. The classifier is the last module with weights.
-    """
-    calls: list[tuple[str, nn.Module, object]] = []  # in the order in which they return
-
-    def watch(name: str, module: nn.Module) -> torch.utils.hooks.RemovableHandle:
-        return module.register_forward_hook(lambda _module, _inputs, output: calls.append((name, module, output)))
-
-    hooks = [watch(name, module) for name, module in model.named_modules() if name]
-    try:
-        with exact_eval(model, x.device), torch.no_grad():
-            model(x)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    names = [name for name, _, _ in calls]
-    maps = [
-        name
-        for name, module, output in calls
-        if isinstance(output, Tensor) and output.ndim == 4 and names.count(name) == 1
-        if not isinstance(module, nn.AdaptiveAvgPool2d | nn.AdaptiveMaxPool2d)
-    ]
-    pooled = {name for name, _, output in calls if isinstance(output, Tensor) and output.shape[2:] == (1, 1)}
-    weighted = [name for name, module, _ in calls if any(True for _ in module.parameters(recurse=False))]
-    if not weighted:
-        raise InputError("The model has no layer with weights that runs in its forward pass.")
-    spatial = [name for name in maps if name not in pooled]
-    return (spatial or maps or [""])[-1], weighted[-1]

@@ -1,25 +1,33 @@
 """The one supervised loop, for both papers."""
 
+import logging
 import math
 import time
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional as F
 
-from weather.accelerate.training import fast_training
-from weather.classify.metrics import macro_f1
-from weather.config import Recipe
+from weather.config import Preprocessing, Recipe
+from weather.data.splits import Split
+from weather.data.unseen import remember
 from weather.errors import InputError
-from weather.models.epochs import resumable_epochs
-from weather.models.inputs import Images, Preprocessing, batches, flip, jitter, outputs, to_rgb
-from weather.runs import ranks
-from weather.runs.files import Row
+from weather.models.augmentation import flip, jitter
+from weather.models.checkpoint import Checkpoint
+from weather.models.epochs import History, Stateful, resumable_epochs
+from weather.models.inference import batches, evaluate
+from weather.models.preprocessing import Images, normalise, reader, to_rgb
+from weather.models.runtime import Runtime
+from weather.models.weights import PretrainedWeights
+from weather.records.checkpoint import CheckpointInfo, Epoch, Training
+from weather.runs.progress import progress
+from weather.runs.store import Unit
+from weather.stats import class_weights, scores
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,71 +39,99 @@ class Task:
     preprocessing: Preprocessing
 
 
-def class_weights(labels: np.ndarray) -> Tensor:
-    """Weights under which every class adds the same to a loss."""
-    counts = np.bincount(labels)
-    return torch.tensor(len(labels) / (np.count_nonzero(counts) * counts.clip(min=1)), dtype=torch.float32)
+def fit(
+    start: PretrainedWeights,
+    seed: int,
+    recipe: Recipe,
+    split: Split,
+    images: Images,
+    preprocessing: Preprocessing,
+    runtime: Runtime,
+    result: Unit,
+) -> Checkpoint:
+    """One network, from its start to a checkpoint that remembers which images it has seen."""
+    data = split.data
+    network = start.new_model(len(data.classes), recipe.head, seed)
+    task = Task(images, data.labels, split["train"], split["val"], preprocessing)
+    history = train(network, task, recipe, seed, runtime, result)
+    info = CheckpointInfo(
+        arch=start.arch,
+        head=recipe.head,
+        classes=data.classes,
+        preprocessing=preprocessing,
+        channel_means=data.channel_means(task.train),
+        data_digest=data.digest,
+        test_images=[data.ids[i] for i in split["test"]],
+        seen_images=remember(data.facts.take(np.concatenate([task.train, task.val]))),
+        training=Training(
+            start=start.source, recipe=recipe, seed=seed, history=history, selected_epoch=selected_epoch(history)
+        ),
+    )
+    return Checkpoint(network, info)
 
 
 def train(
-    model: nn.Module,
-    task: Task,
-    recipe: Recipe,
-    seed: int,
-    device: torch.device,
-    name: str = "Training",
-    progress: Path | None = None,
-) -> Row:
-    """Fit every parameter, and leave the model at the earliest epoch of highest validation macro-F1.
+    network: nn.Module, task: Task, recipe: Recipe, seed: int, runtime: Runtime, result: Unit | None = None
+) -> list[Epoch]:
+    """Fit every parameter, and leave the network at the selected epoch. Given `result`, the run can be resumed."""
+    name, device = result.path.stem if result else "Training", runtime.device
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimizer = _optimizer(network, recipe)
+    autocast = torch.autocast(device.type, enabled=runtime.mixed_precision)
+    scaler = torch.amp.GradScaler(enabled=runtime.mixed_precision)
+    weights = torch.from_numpy(class_weights(task.labels[task.train])).to(device) if recipe.balance_classes else None
+    history = History(Epoch)
+    parts: dict[str, Stateful] = {"network": network, "optimizer": optimizer, "scaler": scaler, "history": history}
 
-    Returns that epoch and the history. On CUDA, training and validation use mixed precision.
-    """
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimizer = _optimizer(model, recipe)
-    mixed = torch.autocast(device.type, enabled=device.type == "cuda")
-    scaler = torch.amp.GradScaler(enabled=device.type == "cuda")
-    weights = class_weights(task.labels[task.train]).to(device) if recipe.balance_classes else None
-    kept: dict[str, Any] = {"history": [], "best": {}, "selected_epoch": 0}
-    parts = {"model": model, "optimizer": optimizer, "scaler": scaler}
-
-    for epoch in resumable_epochs(recipe.epochs, seed, parts, kept, progress):
-        started = time.monotonic()
+    for epoch in resumable_epochs(recipe.epochs, seed, parts, result):
+        started, title = time.monotonic(), f"{name}, epoch {epoch} of {recipe.epochs}"
         anneal = (1 + math.cos(math.pi * (epoch - 1) / recipe.epochs)) / 2 if recipe.cosine else 1
         optimizer.param_groups[0]["lr"] = recipe.learning_rate * anneal
-        model.train()
+        network.train()
         total = torch.zeros((), device=device)
-        with ranks.progress(f"{name}, epoch {epoch} of {recipe.epochs}", len(task.train), "image") as bar:
+        with progress(title, len(task.train), "image") as bar:
             for batch in batches(task.train[torch.randperm(len(task.train)).numpy()], recipe.batch):
-                x = task.preprocessing.normalise(jitter(flip(to_rgb(task.images[batch], device)), recipe.jitter))
-                with mixed, fast_training(model):
-                    loss = F.cross_entropy(model(x), torch.from_numpy(task.labels[batch]).to(device), weights)
+                x = normalise(jitter(flip(to_rgb(task.images[batch], device)), recipe.jitter), task.preprocessing)
+                with autocast, runtime.training_step(network):
+                    loss = F.cross_entropy(network(x), torch.from_numpy(task.labels[batch]).to(device), weights)
                 optimizer.zero_grad()
                 scaler.scale(loss).backward()
                 scaler.step(optimizer)
                 scaler.update()
                 total += loss.detach() * len(batch)
                 bar.update(len(batch))
-        model.eval()
-        logits = outputs(mixed(model), task.preprocessing, task.images, task.val, device)
+
+        network.eval()
+        logits = evaluate(autocast(network), reader(task.images, task.preprocessing, device), task.val)
         if not (total.isfinite() and logits.isfinite().all()):
             raise InputError(f"{name}: the loss is not finite in epoch {epoch}, so no model is saved. Check --weights.")
-        score = macro_f1(task.labels[task.val], logits.argmax(dim=1).numpy())
-        if all(score > earlier["val_macro_f1"] for earlier in kept["history"]):
-            kept["selected_epoch"] = epoch
-            kept["best"] = {key: value.to("cpu", copy=True) for key, value in model.state_dict().items()}
-        kept["history"].append({"epoch": epoch, "loss": total.item() / len(task.train), "val_macro_f1": score})
-        left = timedelta(seconds=round((time.monotonic() - started) * (recipe.epochs - epoch)))
-        ranks.say(
-            f"{name}, epoch {epoch} of {recipe.epochs}: loss {kept['history'][-1]['loss']:.3f}, "
-            f"validation macro-F1 {score:.3f}{f', about {left} to go' if epoch < recipe.epochs else ''}"
+        record = Epoch(
+            epoch=epoch,
+            loss=total.item() / len(task.train),
+            val_macro_f1=scores(task.labels[task.val], logits.argmax(dim=1).numpy()).macro_f1,
+            device=device.type,
+            precision=runtime.training_precision,
         )
-    model.load_state_dict(kept.pop("best"))
-    model.zero_grad()
-    model.eval()
-    return kept
+        history.epochs.append(record)
+        if selected_epoch(history.epochs) == epoch:
+            history.keep_weights(network)
+        left = timedelta(seconds=round((time.monotonic() - started) * (recipe.epochs - epoch)))
+        to_go = f", about {left} to go" if epoch < recipe.epochs else ""
+        logger.info("%s: loss %.3f, validation macro-F1 %.3f%s", title, record.loss, record.val_macro_f1, to_go)
+
+    network.load_state_dict(history.best_weights)
+    network.zero_grad()
+    network.eval()
+    return history.epochs
 
 
-def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+def selected_epoch(history: list[Epoch]) -> int:
+    """The earliest with the highest validation macro-F1."""
+    return max(history, key=lambda epoch: epoch.val_macro_f1).epoch
+
+
+def _optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    parameters, rate, decay = network.parameters(), recipe.learning_rate, recipe.weight_decay
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(model.parameters(), recipe.learning_rate, momentum=0.9, weight_decay=recipe.weight_decay)
-    return torch.optim.AdamW(model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+        return torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay)
+    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from torch import nn
+from torchvision import models
 
 from weather.config import BACKBONES
 from weather.errors import InputError
@@ -24,7 +25,7 @@ SECOND_PAPER = FIRST_PAPER | {"resnet50": "timm/resnet50.tv_in1k"}
 
 
 @dataclass(frozen=True)
-class Start:
+class PretrainedWeights:
     """Where a backbone's training starts. The state is empty for a random start."""
 
     arch: str
@@ -32,15 +33,21 @@ class Start:
     state: State
     digest: str
 
+    def conditions(self) -> dict[str, object]:
+        return {f"{self.arch} weights": self.digest}
+
     def new_model(self, classes: int, head: str, seed: int) -> nn.Module:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
             model = build(self.arch, classes, head)
+            # torchvision draws this head from ±1/sqrt(classes), which for a few classes is far too large.
+            if head == "linear" and isinstance(model, models.EfficientNet):
+                model.classifier[-1].reset_parameters()
         model.load_state_dict(self.state, strict=False)
         return model
 
 
-def pretrained(archs: Sequence[str], choices: Sequence[str], defaults: Mapping[str, str] = FIRST_PAPER) -> list[Start]:
+def pretrained(archs: Sequence[str], choices: Sequence[str], defaults: Mapping[str, str] = FIRST_PAPER) -> list[PretrainedWeights]:
     """The start of each backbone, from `--weights [ARCH=]HUB_ID|FILE|none`."""
     chosen = {}
     for choice in choices:
@@ -51,9 +58,9 @@ def pretrained(archs: Sequence[str], choices: Sequence[str], defaults: Mapping[s
     return [_start(arch, chosen.get(arch) or chosen.get("") or defaults[arch]) for arch in archs]
 
 
-def _start(arch: str, source: str) -> Start:
+def _start(arch: str, source: str) -> PretrainedWeights:
     if source.lower() == "none":
-        return Start(arch, "none", {}, "none")
+        return PretrainedWeights(arch, "none", {}, "none")
     with torch.device("meta"):
         model = build(arch, 1000)
     wanted = {key: value for key, value in model.state_dict().items() if not key.startswith(f"{head_name(model)}.")}
@@ -63,7 +70,7 @@ def _start(arch: str, source: str) -> Start:
     heads = ("fc.", "classifier.", "head.", "pre_logits.")  # torchvision's and timm's
     state = {key: value for key, value in state.items() if not key.startswith(heads)}
     check_keys(wanted, state, f"--weights {source} does not fit {arch}")
-    return Start(arch, source, state, state_digest(state))
+    return PretrainedWeights(arch, source, state, state_digest(state))
 
 
 def _download(arch: str, hub_id: str) -> Path:
@@ -75,7 +82,7 @@ def _download(arch: str, hub_id: str) -> Path:
     try:
         return Path(hf_hub_download(hub_id, "model.safetensors"))
     except Exception as error:  # the hub's client raises its HTTP library's errors beside its own
-        cause = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
         raise InputError(f"Could not download the {arch} weights {hub_id} ({cause})\n{remedy}") from error
 
 
@@ -83,7 +90,8 @@ def _torchvision_efficientnet(key: str) -> str:
     """torchvision's name for a tensor of timm's EfficientNet-B0."""
     outer = {"conv_stem": "features.0.0", "bn1": "features.0.1", "conv_head": "features.8.0", "bn2": "features.8.1"}
     module, tensor = key.rsplit(".", 1)
-    if not (block := re.fullmatch(r"blocks\.(\d)\.(\d+)\.(.+)", module)):
+    block = re.fullmatch(r"blocks\.(\d)\.(\d+)\.(.+)", module)
+    if not block:
         return f"{outer.get(module, module)}.{tensor}"
     squeeze = ["se.conv_reduce", "se.conv_expand"]
     if block[1] == "0":  # the first stage does not expand

@@ -1,19 +1,17 @@
-"""What a page is made of, and how numbers are written on it."""
+"""What a page is made of."""
 
 import base64
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 
-from weather.runs.files import Row, atomic
-
-MISSING = "–"
+from weather.runs import receipts
+from weather.runs.folder import PAGE_START
 
 
 @dataclass
@@ -22,7 +20,7 @@ class Table:
     title: str
     note: str
     header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Sequence[object]]
     labels: int = 1  # how many of the first columns hold names, not numbers
     folded: bool = False
 
@@ -57,6 +55,7 @@ class Gallery:
     note: str
     strips: Sequence[tuple[str, Sequence[tuple[str, str]]]]  # a heading, and its pictures with their captions
     folded: bool = False
+    width: int = 104  # the least, of each picture
 
 
 Block = Table | Plot | Gallery
@@ -68,7 +67,7 @@ class Chapter:
     title: str
     paragraphs: Sequence[str]
     blocks: Sequence[Block]
-    headline: Sequence[Table] = field(default_factory=list)  # what the terminal shows
+    headline: Sequence[Table | str] = field(default_factory=list)  # what the terminal shows
 
 
 @dataclass
@@ -86,53 +85,10 @@ def write_page(
     page = environment.get_template("page.html").render(
         title=title, chapters=chapters, findings=findings, notices=notices
     )
-    with atomic(path) as partial:
-        partial.write_text(page, "utf-8", "replace")
+    receipts.write(path, page.encode("utf-8", "replace"), known_start=PAGE_START)
 
 
 def picture(pixels: np.ndarray | Image.Image) -> str:
     buffer = io.BytesIO()
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(buffer, "JPEG", quality=88)
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
-
-
-def select(rows: Iterable[Row], **wanted: Any) -> list[Row]:
-    return [row for row in rows if all(row[key] == value for key, value in wanted.items())]
-
-
-def distinct(rows: Iterable[Row], key: str) -> list[Any]:
-    return list(dict.fromkeys(row[key] for row in rows))
-
-
-def number(value: float | None, digits: int = 3, scale: float = 1) -> str:
-    return MISSING if value is None else f"{value * scale:z.{digits}f}"
-
-
-def percent(value: float | None) -> str:
-    return number(value, 2, 100)
-
-
-def spread(summary: Row | None, digits: int = 3, scale: float = 1) -> str:
-    """mean ± SD"""
-    if summary is None:
-        return MISSING
-    sd = "" if summary["sd"] is None else f" ± {number(summary['sd'], digits, scale)}"
-    return number(summary["mean"], digits, scale) + sd
-
-
-def interval(estimate: Row, digits: int = 2, scale: float = 1) -> str:
-    """mean [low, high]"""
-    mean, low, high = (number(estimate[key], digits, scale) for key in ("mean", "low", "high"))
-    return mean if estimate["low"] is None else f"{mean} [{low}, {high}]"
-
-
-def side_of_zero(estimate: Row) -> int | None:
-    """1 or -1 if the whole interval lies on that side, 0 if it holds zero, None if there is none."""
-    return None if estimate["low"] is None else (estimate["low"] > 0) - (estimate["high"] < 0)
-
-
-def listed(names: Iterable[str], most: int = 12) -> str:
-    names = list(names)
-    if len(names) > most:
-        names = [*names[:most], f"{len(names) - most:,} more"]
-    return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else "".join(names)

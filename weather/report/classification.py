@@ -1,171 +1,131 @@
 """The chapter on the classifiers: the first paper's Table 2 and Figures 2 and 3."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from weather.report.blocks import (
-    MISSING,
-    Block,
-    Chapter,
-    Plot,
-    Table,
-    interval,
-    listed,
-    percent,
-    select,
-    spread,
-)
+from weather.records.classify import ClassifyResults, FitScores, ModelScores
+from weather.report.blocks import Block, Chapter, Plot, Table
 from weather.report.drawing import MAX_CLASSES, confusion_figure, grid, legend_above, plot, short
-from weather.runs.files import Row
+from weather.report.scores import INTERVALS, macro_note
+from weather.report.wording import MISSING, interval, mean_and_sd, percent
 
-Sections = dict[str, Row]  # "internal" and "holdout", where they were run
+Sections = Mapping[str, ClassifyResults]  # "internal" and "holdout", where they were run
 
-METRICS = {
-    "accuracy": "Accuracy",
-    "macro_precision": "Macro precision",
-    "macro_recall": "Macro recall",
-    "macro_f1": "Macro F1",
-    "weather_accuracy": "Weather accuracy",
-    "time_accuracy": "Time accuracy",
-}
-INTERVALS = "Brackets hold 95% bootstrap intervals over similarity groups; fewer than 20 groups get none."
-
-
-def macro_note(record: Row, classes: list[str]) -> str:
-    covered = record["macro_classes"]
-    if absent := [name for name in classes if name not in covered]:
-        return f"Macro scores cover {listed(covered, 60)}; no image of {listed(absent, 60)} was scored."
-    return f"Macro scores cover all {len(classes)} classes."
+METRICS = ("Accuracy", "Macro precision", "Macro recall", "Macro F1", "Weather accuracy", "Time accuracy")
+JOINT_METRICS = 4  # the others need classes that name a weather and a time
 
 
 def classification_chapter(sections: Sections) -> Chapter:
-    models = [model | {"section": name} for name, record in sections.items() for model in record["models"]]
-    fits = [fit | {"section": name} for name, record in sections.items() for fit in record["fits"]]
-    metrics = [key for key in METRICS if any(key in model for model in models)]
-    coverage = " ".join(dict.fromkeys(macro_note(record, record["classes"]) for record in sections.values()))
-    summary = Table(
+    has_parts = any(model.weather_accuracy for results in sections.values() for model in results.models)
+    metrics = len(METRICS) if has_parts else JOINT_METRICS
+    coverage = " ".join(dict.fromkeys(macro_note(r.macro_classes, r.classes) for r in sections.values()))
+    blocks: list[Block] = [
+        _summary(sections, metrics, coverage),
+        _every_fit(sections, metrics),
+        _differences(sections),
+        _trajectories(sections),
+    ]
+    for name, results in sections.items():
+        blocks += _by_class(name, results)
+    return Chapter("classification", "Classification", [], blocks, [_summary(sections, JOINT_METRICS, ""), coverage])
+
+
+def _summary(sections: Sections, metrics: int, coverage: str) -> Table:
+    def cells(m: ModelScores) -> list[str]:
+        values = [m.accuracy, m.macro_precision, m.macro_recall, m.macro_f1, m.weather_accuracy, m.time_accuracy]
+        return [mean_and_sd(value, 2, 100) for value in values[:metrics]]
+
+    return Table(
         "table-2",
         "Table 2. Test scores, in percent",
         f"Mean ± sample SD over seeds, which shows how training varies on a fixed test set. {coverage} The baselines "
         "see only 92 global colour statistics.",
-        ["Section", "Model", "Fits", *map(METRICS.get, metrics)],  # type: ignore[list-item]
-        [[m["section"], m["model"], len(m["seeds"]), *(spread(m.get(key), 2, 100) for key in metrics)] for m in models],
+        ["Section", "Model", "Fits", *METRICS[:metrics]],
+        [[name, m.model, len(m.seeds), *cells(m)] for name, results in sections.items() for m in results.models],
         labels=2,
     )
-    every_fit = Table(
+
+
+def _every_fit(sections: Sections, metrics: int) -> Table:
+    def cells(f: FitScores) -> list[object]:
+        setting = ", ".join(f"{name} {value}" for name, value in (f.setting or {}).items())
+        selected = setting if f.baseline else f"epoch {f.selected_epoch}"
+        values = [f.accuracy, f.macro_precision, f.macro_recall, f.macro_f1, f.weather_accuracy, f.time_accuracy]
+        return [f.model, f.start or MISSING, selected, f.seed, f.errors, *(percent(v, 2) for v in values[:metrics])]
+
+    return Table(
         "fits",
         "Every fitted model",
         "The epoch or setting was selected on validation macro-F1 alone.",
-        ["Section", "Model", "Start", "Selected", "Seed", "Errors", *(METRICS[key] for key in metrics)],
-        [
-            [fit["section"], fit["model"], fit.get("start", MISSING), _selected(fit), fit["seed"], fit["errors"]]
-            + [percent(fit.get(key)) for key in metrics]
-            for fit in fits
-        ],
+        ["Section", "Model", "Start", "Selected", "Seed", "Errors", *METRICS[:metrics]],
+        [[name, *cells(fit)] for name, results in sections.items() for fit in results.fits],
         labels=4,
         folded=True,
     )
-    differences = Table(
+
+
+def _differences(sections: Sections) -> Table:
+    rows = []
+    for name, results in sections.items():
+        estimates = {model.model: model.accuracy_interval for model in results.models}
+        estimates |= {f"{row.model} minus {row.minus}": row for row in results.differences}
+        rows += [[name, title, interval(estimate, 1, 100), estimate.groups] for title, estimate in estimates.items()]
+    return Table(
         "differences",
         "Accuracy and paired differences, in percent",
         f"{INTERVALS} They describe these fitted models, averaged over seeds, on new scenes from the same source as "
         "the test set, and say nothing of other sources.",
         ["Section", "Model", "Estimate", "Groups"],
-        [
-            [name, title, interval(found, 1, 100), found["groups"]]
-            for name, record in sections.items()
-            for title, found in [(model["model"], model["accuracy_interval"]) for model in record["models"]]
-            + [(f"{row['model']} minus {row['minus']}", row) for row in record["differences"]]
-        ],
+        rows,
         labels=2,
     )
-    headline = Table("", summary.title, "", summary.header[:7], [row[:7] for row in summary.rows], labels=2)
-    blocks: list[Block] = [summary, every_fit, differences, _trajectories(fits)]
-    for name, record in sections.items():
-        blocks += _by_class(name, record)
-    return Chapter("classification", "Classification", [], blocks, [headline])
 
 
-def _selected(fit: Row) -> str:
-    if fit["baseline"]:
-        return ", ".join(f"{name} {value}" for name, value in fit["setting"].items())
-    return f"epoch {fit['selected_epoch']}"
-
-
-def _trajectories(fits: list[Row]) -> Plot:
-    rows = list(dict.fromkeys((fit["section"], fit["model"]) for fit in select(fits, baseline=False)))
-    figure, axes = grid(len(rows), 2, 9, 2.3 * len(rows))
-    for (section, model), pair in zip(rows, axes, strict=True):
-        for axis, (key, title) in zip(
-            pair, {"loss": "training loss", "val_macro_f1": "validation macro-F1"}.items(), strict=True
-        ):
-            for fit in select(fits, section=section, model=model):
-                values = [epoch[key] for epoch in fit["history"]]
-                marked = [fit["selected_epoch"] - 1]
-                axis.plot(range(1, len(values) + 1), values, "o-", markevery=marked, label=f"seed {fit['seed']}")
-            axis.set(title=f"{section}, {model}: {title}", xlabel="epoch")
+def _trajectories(sections: Sections) -> Plot:
+    fits_of: dict[str, list[FitScores]] = {}
+    for name, results in sections.items():
+        for fit in results.fits:
+            if not fit.baseline:
+                fits_of.setdefault(f"{name}, {fit.model}", []).append(fit)
+    figure, axes = grid(len(fits_of), 2, 9, 2.3 * len(fits_of))
+    for (title, fits), (left, right) in zip(fits_of.items(), axes, strict=True):
+        for fit in fits:
+            epochs = [row.epoch for row in fit.history]
+            style = {"marker": "o", "markevery": [epoch == fit.selected_epoch for epoch in epochs]}
+            left.plot(epochs, [row.loss for row in fit.history], label=f"seed {fit.seed}", **style)
+            right.plot(epochs, [row.val_macro_f1 for row in fit.history], **style)
+        for axis, shown in ((left, "training loss"), (right, "validation macro-F1")):
+            axis.set(title=f"{title}: {shown}", xlabel="epoch")
             axis.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
-        pair[0].legend()
+        left.legend()
     note = "The dot marks the selected epoch: the earliest with the highest validation macro-F1, whatever its loss."
     return plot(figure, "figure-2", "Figure 2. Training trajectories", note)
 
 
-def _by_class(section: str, record: Row) -> Iterator[Block]:
-    classes, models = record["classes"], record["models"]
-    names = [model["model"] for model in models]
+def _by_class(section: str, results: ClassifyResults) -> Iterator[Block]:
+    classes, models = results.classes, results.models
+    fits_of = {model.model: [fit for fit in results.fits if fit.model == model.model] for model in models}
     if len(classes) <= MAX_CLASSES:
         figure, [[left, right]] = grid(1, 2, 9, max(2.6, 1.2 + 0.21 * len(classes)), width_ratios=[3, 2])
         for i, model in enumerate(models):
             offset = 0.5 * (i / len(models) - 0.4)
-            left.plot(np.array(model["class_f1"], dtype=float), np.arange(len(classes)) + offset, "o", markersize=4)
-            accuracies = [100 * fit["accuracy"] for fit in select(record["fits"], model=model["model"])]
-            right.plot([i] * len(accuracies), accuracies, "o", alpha=0.75, label=model["model"])
+            left.plot(np.array(model.class_f1, dtype=float), np.arange(len(classes)) + offset, "o", markersize=4)
+            accuracies = [100 * fit.accuracy for fit in fits_of[model.model]]
+            right.plot([i] * len(accuracies), accuracies, "o", alpha=0.75, label=model.model)
         left.set_yticks(range(len(classes)), short(classes))
         left.set(xlabel="F1, mean over seeds", ylim=(len(classes) - 0.5, -0.5))
         left.grid(axis="y", color="#eeeeee")
-        right.set_xticks(range(len(names)), names, rotation=20)
-        right.set(ylabel="accuracy of each fit, %", xlim=(-0.5, len(names) - 0.5))
+        right.set_xticks(range(len(models)), list(fits_of), rotation=20)
+        right.set(ylabel="accuracy of each fit, %", xlim=(-0.5, len(models) - 0.5))
         legend_above(figure, right)
         note = "Left: classes far to the left are the hard ones. Right: one dot a seed."
         yield plot(figure, f"figure-3-{section}", f"Figure 3. F1 by class and accuracy by seed ({section})", note)
-        matrices = {
-            name: np.sum([fit["confusion"] for fit in select(record["fits"], model=name)], axis=0) for name in names
-        }
+
+        matrices = {name: np.sum([fit.confusion for fit in fits], axis=0) for name, fits in fits_of.items()}
         note = "Counts are summed over seeds and shaded by their share of the row; off the diagonal are the errors."
-        yield plot(
-            confusion_figure(matrices, classes), f"confusion-{section}", f"Confusion matrices ({section})", note, True
-        )
-    rows = [[name, *(percent(model["class_f1"][i]) for model in models)] for i, name in enumerate(classes)]
-    yield Table(
-        f"f1-{section}", f"F1 by class ({section})", "Percent, mean over seeds.", ["Class", *names], rows, folded=True
-    )
-
-
-def scored_blocks(id: str, title: str, record: Row, classes: list[str]) -> list[Block]:
-    """One model's scores on one set of images."""
-    keys = list(METRICS)[1:4]
-    table = Table(
-        id,
-        f"{title}, in percent",
-        f"{macro_note(record, classes)} {INTERVALS} The interval describes new scenes from the same source.",
-        ["Images", "Errors", "Accuracy", *(METRICS[key] for key in keys)],
-        [
-            [
-                record["images"],
-                record["errors"],
-                interval(record["accuracy_interval"], 1, 100),
-                *(percent(record[key]) for key in keys),
-            ]
-        ],
-        labels=0,
-    )
-    if len(classes) > MAX_CLASSES:
-        return [table]
-    note = "Counts are shaded by their share of the row; off the diagonal are the errors."
-    return [
-        table,
-        plot(
-            confusion_figure({"": record["confusion"]}, classes), f"{id}-confusion", "Its confusion matrix", note, True
-        ),
-    ]
+        title = f"Confusion matrices ({section})"
+        yield plot(confusion_figure(matrices, classes), f"confusion-{section}", title, note, folded=True)
+    rows = [[name, *(percent(model.class_f1[i], 2) for model in models)] for i, name in enumerate(classes)]
+    note = "Percent, mean over seeds."
+    yield Table(f"f1-{section}", f"F1 by class ({section})", note, ["Class", *fits_of], rows, folded=True)

@@ -1,66 +1,66 @@
 """The chapter on the data: the first paper's Table 1 and Figure 1."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from weather.report.blocks import (
-    Block,
-    Chapter,
-    Gallery,
-    Table,
-    listed,
-    picture,
-    select,
-)
-from weather.runs.files import Arrays, Row
+from weather.records.classify import ClassifyResults
+from weather.records.common import DataPictures, DataSummary
+from weather.report.blocks import Block, Chapter, Gallery, Table, picture
+from weather.report.wording import counted, listed
 
 
-def describe_data(data: Row) -> list[str]:
-    paragraphs = [
-        f"The data set {data['name']}, read as {data['layout']}, has {data['images']:,} images in {data['groups']:,} "
-        f"similarity groups, the largest of {data['largest_group']:,}. Exact duplicates: {data['exact_duplicates']:,}."
-    ]
-    for words, names in {
-        "Left out, since identical pixels carry different labels": data["conflicting"],
-        "Left out as unreadable": [f"{path} ({cause})" for path, cause in data["unreadable"].items()],
-        "Passed over": [f"{count:,} {kind}" for kind, count in data["passed_over"].items()],
-    }.items():
-        paragraphs += [f"{words}: {listed(names)}."] * bool(names)
+def describe_data(data: DataSummary) -> str:
+    return (
+        f"The data set {data.name}, read as {data.layout}, has {data.images:,} images in {data.groups:,} similarity "
+        f"groups, the largest of {data.largest_group:,}. Exact duplicates: {data.exact_duplicates:,}."
+    )
+
+
+def describe_omissions(data: DataSummary) -> list[str]:
+    paragraphs = []
+    if data.conflicting:
+        paragraphs.append(f"Left out, since identical pixels carry different labels: {listed(data.conflicting)}.")
+    if data.unreadable:
+        causes = listed(f"{path} ({cause})" for path, cause in data.unreadable.items())
+        paragraphs.append(f"Left out as unreadable: {causes}.")
+    if data.passed_over:
+        paragraphs.append(f"Passed over: {counted(data.passed_over)}.")
     return paragraphs
 
 
-def data_chapter(sections: dict[str, Row], pictures: Arrays) -> Chapter:
-    populations = Table(
+def data_chapter(sections: Mapping[str, ClassifyResults], pictures: DataPictures) -> Chapter:
+    examples = list(zip(map(picture, pictures.examples), pictures.example_labels.tolist(), strict=True))
+    members = list(zip(map(picture, pictures.members), pictures.member_labels.tolist(), strict=True))
+    groups = [
+        (f"{size:,} images", [members[i] for i in np.flatnonzero(pictures.member_rows == row)])
+        for row, size in enumerate(pictures.group_sizes)
+    ]
+    on_examples = "One image of each class, as the network sees it."
+    on_groups = "Each row is one group, kept in one split. Unrelated scenes in a row mean that the hash chained them."
+    blocks: list[Block] = [
+        _populations(sections),
+        Gallery("figure-1", "Figure 1. Training examples", on_examples, [("", examples)]),
+        Gallery("groups", "The largest similarity groups", on_groups if groups else "No two images are alike.", groups),
+    ]
+    paragraphs = []
+    for results in sections.values():
+        paragraphs += [describe_data(results.data), *describe_omissions(results.data)]
+    return Chapter("data", "Data", list(dict.fromkeys(paragraphs)), blocks)
+
+
+def _populations(sections: Mapping[str, ClassifyResults]) -> Table:
+    rows = []
+    for name, results in sections.items():
+        counts = dict(results.populations)
+        sizes = [f"{counts.pop(split):,}" for split in ("train", "val", "test")]
+        seeds = sorted({fit.seed for fit in results.fits if not fit.baseline})
+        rows.append([name, results.protocol, *sizes, counted(counts) or "0", ", ".join(map(str, seeds))])
+    return Table(
         "table-1",
         "Table 1. Evaluation populations",
         "No similarity group crosses a split. split.csv gives each image's group, and its split or why it is in none.",
         ["Section", "Protocol", "Train", "Validation", "Test", "Left out", "Seeds"],
-        [
-            [name, record["protocol"], *(f"{count:,}" for _, count in counts[:3])]
-            + [", ".join(f"{count:,} {reason}" for reason, count in counts[3:]) or "0"]
-            + [", ".join(map(str, sorted({fit["seed"] for fit in select(record["fits"], baseline=False)})))]
-            for name, record in sections.items()
-            if (counts := list(record["populations"].items()))
-        ],
+        rows,
         labels=2,
     )
-    examples = list(zip(map(picture, pictures["examples"]), pictures["example_labels"].tolist(), strict=True))
-    members = list(zip(map(picture, pictures["members"]), pictures["member_labels"].tolist(), strict=True))
-    groups = [
-        (f"{size:,} images", [members[i] for i in np.flatnonzero(pictures["member_rows"] == row)])
-        for row, size in enumerate(pictures["group_sizes"])
-    ]
-    read_groups = "Each row is one group, kept in one split. Unrelated scenes in a row mean that the hash chained them."
-    blocks: list[Block] = [
-        populations,
-        Gallery(
-            "figure-1",
-            "Figure 1. Training examples",
-            "One image of each class, as the network sees it.",
-            [("", examples)],
-        ),
-        Gallery(
-            "groups", "The largest similarity groups", read_groups if groups else "No two images are alike.", groups
-        ),
-    ]
-    described = dict.fromkeys(line for record in sections.values() for line in describe_data(record["data"]))
-    return Chapter("data", "Data", list(described), blocks)

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from weather.report.blocks import Plot
-from weather.runs.files import Arrays
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")  # safe for colour blindness
 METHOD_NAMES = {"grad-cam": "Grad-CAM", "ig-black": "IG-black", "ig-mean": "IG-mean"}
@@ -59,15 +58,14 @@ def short(names: Sequence[str]) -> list[str]:
     return [name if len(name) <= 24 else f"{name[:23]}…" for name in names]
 
 
-def confusion_figure(matrices: dict[str, Any], classes: Sequence[str]) -> Figure:
+def confusion_figure(matrices: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figure:
     side = max(3.0, 1.3 + 0.19 * len(classes))
     columns = min(len(matrices), max(1, int(11 // side)))
     rows = -(-len(matrices) // columns)
     figure, axes = grid(rows, columns, side * columns, side * rows)
     for axis in axes.flat[len(matrices) :]:
         axis.remove()
-    for axis, (name, matrix) in zip(axes.flat, matrices.items(), strict=False):
-        counts = np.array(matrix)
+    for axis, (name, counts) in zip(axes.flat, matrices.items(), strict=False):
         shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
         axis.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         for i, j in np.argwhere(counts):
@@ -79,21 +77,19 @@ def confusion_figure(matrices: dict[str, Any], classes: Sequence[str]) -> Figure
     return figure
 
 
-def explanation_figure(examples: Arrays) -> Figure:
-    """A row for each image: the input, Grad-CAM over it, and both signed IG maps on their own symmetric scales."""
-    figure, axes = grid(
-        len(examples["rgb"]), 4, 10.5, 2.55 * len(examples["rgb"]), subplot_kw={"xticks": [], "yticks": []}
-    )
-    for i, row in enumerate(axes):
-        rgb, cam = examples["rgb"][i], examples["grad-cam"][i]
+def explanation_figure(examples: Sequence[tuple[str, np.ndarray, Mapping[str, np.ndarray]]]) -> Figure:
+    """A row for each title, picture and raw maps: the input, Grad-CAM over it, and IG on symmetric scales."""
+    figure, axes = grid(len(examples), 4, 10.5, 2.55 * len(examples), subplot_kw={"xticks": [], "yticks": []})
+    for (title, rgb, maps), row in zip(examples, axes, strict=True):
+        cam = maps["grad-cam"]
         row[0].imshow(rgb)
-        row[0].set_title(str(examples["titles"][i]))
+        row[0].set_title(title)
         row[1].imshow(rgb.mean(axis=2), cmap="gray", vmin=0, vmax=1)
         extent = (-0.5, rgb.shape[1] - 0.5, rgb.shape[0] - 0.5, -0.5)
         overlay = {"alpha": 0.6, "extent": extent, "interpolation": "bilinear"}
         shown = [row[1].imshow(cam, "inferno", vmin=0, vmax=cam.max() or 1, **overlay)]
         for axis, method in zip(row[2:], ("ig-black", "ig-mean"), strict=True):
-            signed = examples[method][i].sum(axis=0)
+            signed = maps[method].sum(axis=0)
             limit = np.quantile(np.abs(signed), 0.99) or 1
             shown.append(axis.imshow(signed, cmap="RdBu_r", vmin=-limit, vmax=limit))
         for axis, image, name in zip(row[1:], shown, METHOD_NAMES.values(), strict=True):

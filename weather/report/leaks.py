@@ -6,7 +6,8 @@ from pathlib import Path
 
 from weather.data.images import read_image, resized
 from weather.report.blocks import Chapter, Gallery, picture, write_page
-from weather.runs.files import Row
+
+Row = dict
 
 MAX_GROUPS, MAX_MEMBERS = 12, 8
 

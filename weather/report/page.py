@@ -1,24 +1,30 @@
 """`report.html`: every section that a run folder holds, in one file that opens offline."""
 
-from collections.abc import Iterator
+import logging
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from weather.errors import InputError
+from weather.records.adapt import AdaptResults
+from weather.records.audit import AuditPictures, AuditResults
+from weather.records.classify import ClassifyResults, TransferResults
+from weather.records.common import DataPictures
 from weather.report.adaptation import adaptation_chapter, adaptation_findings
-from weather.report.blocks import Chapter, write_page
+from weather.report.blocks import Chapter, Table, write_page
 from weather.report.classification import classification_chapter
 from weather.report.controls import controls_chapter
 from weather.report.data import data_chapter
 from weather.report.drawing import styled
 from weather.report.explanations import explanation_chapter
 from weather.report.findings import findings
-from weather.report.provenance import provenance_chapter, synthetic_notice
+from weather.report.provenance import Sections, notices, provenance_chapter
 from weather.report.transfer import transfer_chapter
 from weather.runs import ranks
-from weather.runs.files import Row, read_arrays, read_json
+from weather.runs.formats import array_format, read_arrays, read_json
 
 # Each section, and the chapters whose headline the terminal shows after it is run.
-SECTIONS = {
+HEADLINES = {
     "internal": ["classification"],
     "holdout": ["classification"],
     "xai": ["classification", "explanations"],
@@ -26,35 +32,72 @@ SECTIONS = {
     "adda": ["adaptation"],
 }
 
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The results of each section that was run."""
+
+    classified: dict[str, ClassifyResults]
+    audit: AuditResults | None
+    transfer: TransferResults | None
+    adaptation: AdaptResults | None
+
+    def sections(self) -> Sections:
+        others = {"xai": self.audit, "transfer": self.transfer, "adda": self.adaptation}
+        return {**self.classified, **{name: results for name, results in others.items() if results}}
+
+
+def read_run_folder(out: Path) -> RunFolder:
+    def read(section: str, kind: type[T]) -> T | None:
+        path = out / section / "results.json"
+        return read_json(path, kind) if path.exists() else None
+
+    classified = {name: read(name, ClassifyResults) for name in ("internal", "holdout")}
+    return RunFolder(
+        classified={name: results for name, results in classified.items() if results},
+        audit=read("xai", AuditResults),
+        transfer=read("transfer", TransferResults),
+        adaptation=read("adda", AdaptResults),
+    )
+
 
 def write_report(out: Path, just_run: str | None = None) -> None:
     ranks.on_first(lambda: _write(out, just_run))
 
 
 def _write(out: Path, just_run: str | None) -> None:
-    records = {name: read_json(path) for name in SECTIONS if (path := out / name / "results.json").exists()}
-    if not records:
+    run = read_run_folder(out)
+    sections = run.sections()
+    if not sections:
         raise InputError(f"{out} holds no results. Give the --out folder of a finished run.")
     with styled():
-        chapters = [*_chapters(out, records), provenance_chapter(records)]
-    found = [*findings(records), *(adaptation_findings(records["adda"]) if "adda" in records else ())]
-    title = f"Weather audit: {next(iter(records.values()))['data']['name']}"
-    write_page(out / "report.html", title, chapters, found, synthetic_notice(records))
+        chapters = [*_chapters(out, run), provenance_chapter(sections)]
+    answers = list(findings(run.classified, run.audit))
+    if run.adaptation:
+        answers += adaptation_findings(run.adaptation)
+    title = f"Weather audit: {next(iter(sections.values())).data.name}"
+    write_page(out / "report.html", title, chapters, answers, list(notices(sections)))
     for chapter in chapters:
-        if just_run is None or chapter.id in SECTIONS[just_run]:
-            for table in chapter.headline:
-                ranks.say(f"\n{table.as_text()}")
-    ranks.say(f"\nReport: {out / 'report.html'}")
+        if just_run is None or chapter.id in HEADLINES[just_run]:
+            for part in chapter.headline:
+                logger.info("\n%s", part.as_text() if isinstance(part, Table) else part)
+    logger.info("\nReport: %s", out / "report.html")
 
 
-def _chapters(out: Path, records: dict[str, Row]) -> Iterator[Chapter]:
-    if sections := {name: record for name, record in records.items() if name in ("internal", "holdout")}:
-        yield data_chapter(sections, read_arrays(out / next(iter(sections)) / "pictures.npz"))
-        yield classification_chapter(sections)
-    if "xai" in records:
-        yield explanation_chapter(records["xai"], read_arrays(out / "xai" / "pictures.npz"))
-        yield controls_chapter(records["xai"])
-    if "transfer" in records:
-        yield transfer_chapter(records["transfer"])
-    if "adda" in records:
-        yield adaptation_chapter(records["adda"], read_arrays(out / "adda" / "pictures.npz"))
+def _chapters(out: Path, run: RunFolder) -> list[Chapter]:
+    chapters = []
+    if run.classified:
+        examples = array_format(DataPictures).read(out / next(iter(run.classified)) / "pictures.npz")
+        chapters += [data_chapter(run.classified, examples), classification_chapter(run.classified)]
+    if run.audit:
+        cases = array_format(AuditPictures).read(out / "xai" / "pictures.npz")
+        chapters += [explanation_chapter(run.audit, cases), controls_chapter(run.audit)]
+    if run.transfer:
+        chapters.append(transfer_chapter(run.transfer))
+    if run.adaptation:
+        chapters.append(adaptation_chapter(run.adaptation, read_arrays(out / "adda" / "pictures.npz")))
+    return chapters

@@ -1,23 +1,25 @@
 """The chapter on direct transfer."""
 
-from weather.report.blocks import (
-    Chapter,
-    Table,
-    listed,
-)
-from weather.report.classification import scored_blocks
-from weather.report.data import describe_data
-from weather.runs.files import Row
+from weather.records.classify import TransferResults
+from weather.report.blocks import Chapter
+from weather.report.data import describe_data, describe_omissions
+from weather.report.scores import confusion_plots, describe_scores, macro_note, score_table
+from weather.report.wording import listed
 
 
-def transfer_chapter(record: Row) -> Chapter:
-    pairs = [f"{model} as {label}" for model, label in record["settings"]["label map"].items()]
-    left_out = listed(f"{name} ({count:,})" for name, count in record["left_out"].items())
+def transfer_chapter(results: TransferResults) -> Chapter:
+    label_of = results.settings["label map"]
+    assert isinstance(label_of, dict)
+    pairs = [f"{name} as {label}" for name, label in label_of.items()]
     paragraphs = [
-        f"The {record['model']} is scored as it is: neither adapted to these images nor trained on them.",
-        *describe_data(record["data"]),
+        f"The {results.model} is scored as it is, without adaptation. {describe_scores(results)}",
+        describe_data(results.data),
+        *describe_omissions(results.data),
         f"The label map reads {listed(pairs, 60)}. Predicting any other class counts as an error.",
-        left_out and f"Left out, since no class maps to them: {left_out}.",
     ]
-    blocks = scored_blocks("transfer-scores", "Direct transfer", record, record["classes"])
-    return Chapter("transfer", "Transfer", paragraphs, blocks, [block for block in blocks if isinstance(block, Table)])
+    if results.left_out:
+        unmapped = listed(f"{name} ({count:,})" for name, count in results.left_out.items())
+        paragraphs.append(f"No class maps to {unmapped}.")
+    table = score_table("transfer-scores", "Direct transfer", results, results.classes)
+    blocks = [table, *confusion_plots(table.id, results, results.classes)]
+    return Chapter("transfer", "Transfer", paragraphs, blocks, [table, macro_note(results.macro_classes, results.classes)])

@@ -1,11 +1,11 @@
 """The processes of one job: a single one, or those that torchrun started.
 
-Ranks exchange no tensors. They agree on what is left to do, each writes whole units of work into the shared run
-folder, and they wait for one another.
+Ranks exchange no tensors, so gloo serves on every device. They agree on what is left to do, each writes whole units
+of work into the shared run folder, and they wait for one another.
 """
 
+import logging
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,15 +13,16 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from tqdm import tqdm
-
-from weather.errors import PeerFailed
+from weather.errors import InputError, PeerFailed
 
 T = TypeVar("T")
 
 PATIENCE = timedelta(days=20)  # a rank may wait for a whole fit of another
 HEARTBEAT_SECONDS = 0.5
-SILENCE = timedelta(minutes=5)  # without a heartbeat for this long, a machine counts as lost
+SILENCE = timedelta(minutes=5)  # a machine counts as lost if it takes this long to join, or to send a heartbeat
+
+logger = logging.getLogger(__name__)
+_patient_group: Any = None  # the ranks again, for the waits that may outlast `SILENCE`
 
 
 def rank() -> int:
@@ -52,21 +53,6 @@ def threads() -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def say(message: str) -> None:
-    if rank() == 0:
-        tqdm.write(message)
-        sys.stdout.flush()
-
-
-def progress(description: str, total: int, unit: str, done: int = 0) -> tqdm:
-    """A bar with a time estimate, shown for work that lasts; in a log it is redrawn rarely."""
-    pause = 0.2 if sys.stderr.isatty() else 15
-    return tqdm(
-        desc=description, total=total, initial=done, unit=unit, disable=rank() > 0 or total < 2, mininterval=pause,
-        maxinterval=60, delay=1, smoothing=0, leave=False,
-    )  # fmt: skip
-
-
 def on_first(work: Callable[[], T]) -> T:
     """Run `work` on the first rank alone, and give every rank its result."""
     if world_size() == 1:
@@ -78,7 +64,7 @@ def on_first(work: Callable[[], T]) -> T:
         if rank() == 0:
             outcome = [True, work()]
     finally:
-        dist.broadcast_object_list(outcome)
+        dist.broadcast_object_list(outcome, group=_patient_group)
     if not outcome[0]:
         raise PeerFailed
     return outcome[1]
@@ -96,12 +82,16 @@ def gather(value: T) -> list[T]:
     import torch.distributed as dist
 
     values: list[Any] = [None] * world_size()
-    dist.all_gather_object(values, value)
+    dist.all_gather_object(values, value, group=_patient_group)
     return values
 
 
+def wait() -> None:
+    gather(None)
+
+
 @contextmanager
-def joined(on_cuda: bool) -> Iterator[None]:
+def joined() -> Iterator[None]:
     """Join the other ranks, if there are any, and end this process promptly if one of them dies."""
     if world_size() == 1:
         yield
@@ -109,10 +99,14 @@ def joined(on_cuda: bool) -> Iterator[None]:
     import torch
     import torch.distributed as dist
 
+    global _patient_group
     if "MKL_NUM_THREADS" not in os.environ:
         torch.set_num_threads(cores())  # torchrun's OMP_NUM_THREADS would leave each rank one thread
-    dist.init_process_group("nccl" if on_cuda else "gloo", timeout=PATIENCE)
-    heartbeats: Any = dist.new_group(backend="gloo", timeout=SILENCE)
+    try:
+        dist.init_process_group("gloo", timeout=SILENCE)
+    except RuntimeError as error:
+        raise InputError(f"Not every rank joined within {SILENCE}. See the other nodes' output. ({error})") from error
+    _patient_group = dist.new_group(timeout=PATIENCE)
     finished = threading.Event()
 
     def beat() -> None:
@@ -120,11 +114,11 @@ def joined(on_cuda: bool) -> Iterator[None]:
         try:
             while True:
                 all_finished = torch.tensor(int(finished.wait(HEARTBEAT_SECONDS)))
-                dist.all_reduce(all_finished, dist.ReduceOp.MIN, heartbeats)
+                dist.all_reduce(all_finished, dist.ReduceOp.MIN)
                 if all_finished:
                     return
         except RuntimeError:
-            print(f"Rank {rank()} stops: another rank has ended. Run the same command to go on.", file=sys.stderr)
+            logger.error("Rank %d stops: another rank has ended. Run the same command to go on.", rank())
             os._exit(1)
 
     watcher = threading.Thread(target=beat, daemon=True)
@@ -133,3 +127,4 @@ def joined(on_cuda: bool) -> Iterator[None]:
     finished.set()
     watcher.join()
     dist.destroy_process_group()
+    _patient_group = None

@@ -1,0 +1,88 @@
+"""The second paper's method: ADDA, and with its three switches WA-ADDA. Each loss is in adversarial.py."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from weather import adversarial
+from weather.adapt.problem import Method, NewMethod, Problem, descend
+from weather.config import ADVERSARIAL, AdaptConfig, Switches
+from weather.models.inference import evaluate
+from weather.stats import class_weights
+
+# With Adam's usual momentum and one step each, the encoder outruns the discriminator: the features' norm explodes,
+# and the model collapses within an epoch.
+BETAS, DISCRIMINATOR_STEPS = (0.0, 0.999), 5
+
+
+def adversarial_methods(config: AdaptConfig) -> dict[str, NewMethod]:
+    return {name: partial(Adda, config, switches) for name, switches in ADVERSARIAL.items()}
+
+
+class Adda(Method):
+    """The encoder's last stage learns to fool a discriminator. Batch norm and the classifier stay frozen."""
+
+    def __init__(self, config: AdaptConfig, switches: Switches, problem: Problem, target_weights: Tensor) -> None:
+        super().__init__(problem)
+        self.config, self.switches, self.epochs = config, switches, config.adapt_epochs
+        self.source_weights = torch.from_numpy(class_weights(problem.source_labels.numpy()))[problem.source_labels]
+        self.target_weights = target_weights
+        classes = int(problem.source_labels.max()) + 1 if switches.conditioning else 0
+        self.discriminator = adversarial.ConditionedDiscriminator(problem.source_features.shape[1], classes)
+        self.discriminator.to(problem.device)
+        self.stages.tail.requires_grad_(True).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        adam = partial(torch.optim.Adam, lr=config.adapt_rate, betas=BETAS, fused=True)
+        self.discriminator_optimizer = adam(self.discriminator.parameters())
+        self.encoder_optimizer = adam(self.stages.tail.parameters())
+        self.parts["discriminator"] = self.discriminator
+        self.parts["discriminator optimizer"] = self.discriminator_optimizer
+        self.parts["encoder optimizer"] = self.encoder_optimizer
+
+    def train_epoch(self) -> None:
+        for batch in self.problem.shuffled(self.config.batch):
+            with self.problem.runtime.training_step(self.stages.tail):
+                self.step(batch)
+
+    def step(self, batch: np.ndarray) -> None:
+        z = self.encode(batch)
+        logits, weights = self.stages.head(z), self.target_weights[batch].to(z.device)
+        for _ in range(DISCRIMINATOR_STEPS):
+            descend(self.discriminator_optimizer, self.discriminator_loss(z.detach(), logits, weights))
+        gate = adversarial.confident(logits, self.config.confidence)
+        if gate.any():
+            losses = self.encoder_losses(batch[gate.cpu().numpy()], z[gate], logits[gate])
+            descend(self.encoder_optimizer, (weights[gate] * losses).mean())
+
+    def discriminator_loss(self, z: Tensor, logits: Tensor, weights: Tensor) -> Tensor:
+        """Tell these target features from as many of the frozen source encoder's."""
+        views = self.problem.source_views
+        view, drawn = (torch.randint(count, (len(z),)) for count in views.shape[:2])
+        z_source, source_weights = views[view, drawn].to(z.device), self.source_weights[drawn].to(z.device)
+        on_source = adversarial.domain_loss(self.judge(z_source, self.stages.head(z_source)), adversarial.SOURCE)
+        on_target = adversarial.domain_loss(self.judge(z, logits), adversarial.TARGET)
+        return (source_weights * on_source + weights * on_target).mean()
+
+    def encoder_losses(self, batch: np.ndarray, z: Tensor, logits: Tensor) -> Tensor:
+        """For each target image: pass for the source's; in WA-ADDA also be sure, and agree with a stronger view."""
+        losses = self.config.adversarial_weight * adversarial.encoder_loss(self.judge(z, logits))
+        if self.switches.entropy:
+            losses = losses + self.config.entropy_weight * adversarial.entropy(logits)
+        if self.switches.consistency:
+            strong_logits = self.stages.head(self.encode(batch, strong=True))
+            losses = losses + self.config.consistency_weight * adversarial.consistency(logits, strong_logits)
+        return losses
+
+    def encode(self, batch: np.ndarray, strong: bool = False) -> Tensor:
+        """z = M_t(x), for a random view of each target image."""
+        return self.stages.tail(self.problem.through_trunk(self.problem.view(self.problem.target, batch, strong)))
+
+    def judge(self, z: Tensor, logits: Tensor) -> Tensor:
+        """D([z, p]). The prediction is a condition, not a way to fool the discriminator: no gradient flows through it."""
+        condition = logits.softmax(dim=1) if self.config.condition_on == "probabilities" else logits
+        return self.discriminator(z, condition.detach())
+
+    def target_logits(self) -> Tensor:
+        rest = nn.Sequential(self.problem.runtime.frozen(self.stages.tail), self.stages.head)
+        return evaluate(rest, self.problem.after_trunk, self.problem.everyone)
