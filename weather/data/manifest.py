@@ -15,38 +15,56 @@ HEADER_LINES = 50  # how far down the header may stand
 
 def read_table(file: Path, required: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
     """Each row that is not blank, with its line number, under lower-case column names."""
+    header, rows = read_cells(file, required)
+    columns = [name.lower() for name in header]
+    return [(line, dict(zip(columns, cells, strict=True))) for line, cells in rows]
+
+
+def read_cells(file: Path, required: Sequence[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The header as it is written, and each row that is not blank, with its line number and a cell a column."""
     try:
         lines = io.StringIO(file.read_text("utf-8-sig")).readlines()
     except UnicodeDecodeError:
         raise InputError(f'{file} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from error
     start, delimiter, header = _find_header(file, lines, required)
+    columns = [name.lower() for name in header]
     reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
     try:
         for raw in reader:
-            line, cells = start + 1 + reader.line_num, [unguard(cell.strip()) for cell in raw]
+            line = start + 1 + reader.line_num
+            cells = [unguard(cell.strip()) for cell in raw]
             if any(cells[len(header) :]):
                 raise InputError(f"{file}, line {line}: more cells than columns. Quote cells that hold {delimiter!r}.")
-            if any(cells) and [cell.lower() for cell in cells] != header:
-                rows.append((line, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))))
+            cells = (cells + [""] * len(header))[: len(header)]
+            if any(cells) and [cell.lower() for cell in cells] != columns:
+                rows.append((line, cells))
     except csv.Error as error:
         raise InputError(f"{file}, line {start + 1 + reader.line_num}: {error}") from None
     if not rows:
         raise InputError(f"{file} has a header and no rows.")
-    return rows
+    return header, rows
 
 
 def _find_header(file: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
     for start, line in enumerate(lines[:HEADER_LINES]):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            header = [cell.strip().lower() for cell in cells]
-            if set(required) <= set(header):
-                if repeated := [name for name in header if name and header.count(name) > 1]:
+            header = [cell.strip() for cell in cells]
+            columns = [name.lower() for name in header]
+            if set(required) <= set(columns):
+                repeated = [name for name in columns if name and columns.count(name) > 1]
+                if repeated:
                     raise InputError(f"{file}, line {start + 1}: the column {repeated[0]!r} appears twice.")
                 return start, delimiter, header
     first = "".join(lines[:1]).strip()[:80]
     raise InputError(f"{file} needs a header row that names {' and '.join(required)}. It starts with {first!r}.")
+
+
+def tidy_path(cell: str) -> str:
+    return posixpath.normpath(cell.replace("\\", "/"))
 
 
 def read_manifest(file: Path) -> Listing:
@@ -62,7 +80,7 @@ def read_manifest(file: Path) -> Listing:
         split = row.get("split", "").lower()
         if has_split and split not in SPLIT_NAMES and split not in REASONS:
             raise InputError(f"{file}, line {line}: split is {row['split']!r}, not train, val or test.")
-        path = posixpath.normpath(row["path"].replace("\\", "/"))
+        path = tidy_path(row["path"])
         label, folder, group = (" ".join(row.get(name, "").split()) for name in ("label", "folder", "group"))
         sample = Sample(path, file.parent, label, folder, group, SPLIT_NAMES.get(split, split))
         if samples.setdefault(path, sample) != sample:

@@ -37,9 +37,9 @@ class Regions:
             raise InputError(f"The label image {file} cannot be read: {error}") from error
         if labels.ndim != 2:
             raise InputError(f"The label image {file} is in colour. It must hold one label id a pixel.")
-        found = {name: np.isin(labels, ids) for name, ids in self.ids.items()}
-        found["other"] = ~np.any(list(found.values()), axis=0)
-        return {name: Image.fromarray(mask).convert("RGB") for name, mask in found.items()}
+        masks = {name: np.isin(labels, ids) for name, ids in self.ids.items()}
+        masks["other"] = ~np.any(list(masks.values()), axis=0)
+        return {name: Image.fromarray(mask).convert("RGB") for name, mask in masks.items()}
 
     def digest(self, samples: Sequence[Sample]) -> str:
         return hashlib.sha256(b"".join(self.files[sample.path].read_bytes() for sample in samples)).hexdigest()
@@ -49,9 +49,10 @@ def parse_region_ids(choices: Sequence[str] | None) -> dict[str, list[int]]:
     """`["sky=10", "vehicle=13,14"]` as names and ids."""
     ids = {}
     for choice in choices or ():
-        if not (found := re.fullmatch(r"(.+)=(\d+(?:,\d+)*)", choice)):
+        match = re.fullmatch(r"(.+)=(\d+(?:,\d+)*)", choice)
+        if not match:
             raise InputError(f"--region-ids {choice}: write a name and its ids, such as vehicle=26,27.")
-        ids[found[1]] = [int(value) for value in found[2].split(",")]
+        ids[match[1]] = [int(value) for value in match[2].split(",")]
     return ids
 
 
@@ -61,24 +62,42 @@ def find_regions(listing: Listing, root: Path | None, ids: Mapping[str, Sequence
     Without a root: the demo's own, or those in ACDC's `gt` folder.
     """
     if root is None:
-        demo = demo_root(listing.source)
-        own = demo / "regions" if demo else listing.source / "gt" if listing.layout == "ACDC" else None
-        return _match(listing, own, ids or CITYSCAPES) if own and own.is_dir() else None
+        files = _own_label_images(listing)
+        return Regions(files, ids or CITYSCAPES) if files else None
     if not root.is_dir():
         raise InputError(f"--regions {root} is not a folder.")
-    if regions := _match(listing, root, ids or CITYSCAPES):
-        return regions
-    example = PurePosixPath(listing.samples[0].path).with_suffix(".png")
-    raise InputError(f"--regions {root} holds no label image of the data, such as {root / example}.")
-
-
-def _match(listing: Listing, root: Path, ids: Mapping[str, Sequence[int]]) -> Regions | None:
     paths = find_images(root)[0]
-    known = {path: path for path in paths}
-    acdc = {PurePosixPath(p).name.replace("_gt_labelIds", "_rgb_anon"): p for p in paths if "_gt_labelIds" in p}
+    files = _at_the_same_path(listing, root, paths) | _named_as_in_acdc(listing, root, paths)
+    if not files:
+        example = PurePosixPath(listing.samples[0].path).with_suffix(".png")
+        raise InputError(f"--regions {root} holds no label image of the data, such as {root / example}.")
+    return Regions(files, ids or CITYSCAPES)
+
+
+def _own_label_images(listing: Listing) -> dict[str, Path]:
+    demo = demo_root(listing.source)
+    if demo and (demo / "regions").is_dir():
+        return _at_the_same_path(listing, demo / "regions", find_images(demo / "regions")[0])
+    if listing.layout != "ACDC":
+        return {}
+    # The masks lie anywhere under the source, or beside `rgb_anon` where the source is that folder or a part of it.
+    source = listing.source.resolve()
+    beside = [folder.parent / "gt" for folder in (source, *source.parents) if folder.name == "rgb_anon"]
+    root = beside[0] if beside and beside[0].is_dir() else listing.source
+    return _named_as_in_acdc(listing, root, find_images(root)[0])
+
+
+def _at_the_same_path(listing: Listing, root: Path, paths: Sequence[str]) -> dict[str, Path]:
+    present = set(paths)
+    wanted = {sample.path: str(PurePosixPath(sample.path).with_suffix(".png")) for sample in listing.samples}
+    return {image: root / path for image, path in wanted.items() if path in present}
+
+
+def _named_as_in_acdc(listing: Listing, root: Path, paths: Sequence[str]) -> dict[str, Path]:
+    by_stem = {PurePosixPath(path).stem: path for path in paths if path.endswith("_labelIds.png")}
     files = {}
     for sample in listing.samples:
-        wanted = PurePosixPath(sample.path).with_suffix(".png")
-        if found := known.get(str(wanted)) or acdc.get(wanted.name):
-            files[sample.path] = root / found
-    return Regions(files, ids) if files else None
+        wanted = re.sub(r"_rgb(_ref)?_anon$", r"_gt\1_labelIds", PurePosixPath(sample.path).stem)
+        if wanted in by_stem:
+            files[sample.path] = root / by_stem[wanted]
+    return files
