@@ -1,9 +1,12 @@
 import json
+import os
 
 import pytest
 
+from weather.data.images import UnreadableImage, read_image
 from weather.data.labels import canonical, involves_time, label_parts
 from weather.data.layouts import read_listing
+from weather.data.listing import VIDEOS, find_images
 from weather.errors import InputError
 
 # For each layout: every file, and the (label, folder, group, split) of those that are labelled images.
@@ -23,6 +26,25 @@ LAYOUTS = {
     "images below the class": {"x/images/1.jpg": ("x",), "y/images/1.jpg": ("y",)},
     "uneven depth": {"fog/1.jpg": ("fog",), "fog/more/2.jpg": ("fog",), "rain/1.jpg": ("rain",)},
     "splits": {"Train/x/1.jpg": ("x", "", "", "train"), "valid/y/1.jpg": ("y", "", "", "val"), "test/1.jpg": None},
+    "cameras below the class": {f"{c}/{cam}/1.jpg": (c,) for c in ("dry", "wet") for cam in ("cam1", "cam2")},
+    "degrees of a condition": {f"{c}/{x}/1.jpg": (c,) for c in ("heavy_rain", "LightFog") for x in "ab"},
+    "numbered classes": {f"{town}/{c}/1.jpg": (c, town) for town in ("town1", "town2") for c in "01"},
+    "one time of day": {"fog/day/1.jpg": ("fog",), "rain/day/1.jpg": ("rain",)},
+    "names that are no splits": {f"{name}/1.jpg": (name,) for name in ("train_station", "test_track", "dev")},
+    "Intel's scenes": {
+        "seg_train/seg_train/x/1.jpg": ("x", "", "", "train"),
+        "seg_test/seg_test/x/1.jpg": ("x", "", "", "test"),
+        "seg_pred/seg_pred/1.jpg": None,
+    },
+    "our own output": {
+        "fog/a-0123ab.png": ("fog",),
+        "rain/1.png": ("rain",),
+        "rain/1.npz": None,
+        "runs/explain/a-0123ab.png": None,
+        "runs/explain/a-0123ab.npz": None,
+        "runs/demo/synthetic.json": None,
+        "runs/demo/images/0_cars/WetNoon/1.png": None,
+    },
     "DAWN": {
         "Fog/Fog/foggy-001.jpg": ("Fog",),
         "Fog/Fog/Fog_PASCAL_VOC/foggy-001.xml": None,
@@ -35,8 +57,8 @@ LAYOUTS = {
     "one class": {"data/foggy/haze1.jpg": ("foggy",), "data/foggy/mist1.jpg": ("foggy",)},
     "MWD": {"dataset2/cloudy1.jpg": ("cloudy",), "dataset2/sunrise12.jpg": ("sunrise",)},
     "ACDC": {
-        "rgb_anon/fog/train/GOPR1/GOPR1_frame_1_rgb_anon.png": ("fog", "", "GOPR1", "train"),
-        "rgb_anon/fog/train_ref/GOPR1/GOPR1_frame_1_rgb_ref_anon.png": ("normal", "", "GOPR1", "train"),
+        "rgb_anon/fog/train/GOPR1/GOPR1_frame_1_rgb_anon.png": ("fog", "", "GOPR1"),
+        "rgb_anon/fog/train_ref/GOPR1/GOPR1_frame_1_rgb_ref_anon.png": ("normal", "", "GOPR1"),
         "gt/fog/train/GOPR1/GOPR1_frame_1_gt_labelIds.png": None,
     },
     "CARLA": {
@@ -86,12 +108,132 @@ def test_bdd100k(tmp_path):
         (["IMG1.jpg", "DSC2.jpg"], "one folder of images"),
         (["a/b/1.jpg", "c/d/1.jpg"], "no level is evidently the class"),
         (["a/Fog/1.jpg", "b/fog/1.jpg"], "'Fog' and 'fog'"),
+        (["fog/day/1.jpg", "fog/night/1.jpg", "rain/day/1.jpg"], r"Which is it: \(fog, rain\) or \(day, night\)"),
+        (["good/left/1.jpg", "good/right/1.jpg", "bad/left/1.jpg"], "Which is it"),
+        (["good/k1/1.jpg", "good/k2/1.jpg", "bad/k1/1.jpg"], "Which is it"),
+        (["train/x/1.jpg", "extra/x/1.jpg"], "extra lies beside train/"),
+        (["train/fog/1.jpg", "snow/1.jpg"], "snow lies beside train/"),
+        (["train/x/1.jpg", "test/x/1.jpg", "holdout/x/1.jpg"], "holdout lies beside train/"),
+        (["train/WetNoon/1.jpg", "extra/WetNoon/1.jpg"], "extra lies beside train/"),
+        (["x/1.jpg", "y/1.jpg", "more/x/1.jpg"], "more/ lies among the classes"),
+        (["fog/1.jpg", "rain/1.jpg", "more/snow/1.jpg"], "more or snow"),
+        (["images/100k/val/a.jpg"], "no JSON file"),
+        (["fog/1.jpg", os.fsdecode(b"enneig\xe9/1.jpg")], r"label 'enneig\\xe9'.*not UTF-8"),
+        (["a/fog/1.jpg", os.fsdecode(b"\xe9/fog/1.jpg")], r"folder '\\xe9'.*not UTF-8"),
     ],
 )
 def test_unclear_folders_are_refused(tmp_path, paths, message):
     touch(tmp_path, paths)
+    if paths != ["notes.txt"]:  # what needs no labels still gets every image
+        listing = read_listing(tmp_path)
+        assert sorted(sample.path for sample in listing.samples) == sorted(paths)
+        assert listing.describe().encode()
     with pytest.raises(InputError, match=message):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"train": "train", "dev": "val"},
+        {"train": "train", "eval": "test"},
+        {"train": "train", "eval": "val", "hold-out": "test"},
+        {"train_images": "train", "Val2017": "val", "test_set": "test"},
+        {"TrainingData": "train", "holdout": "test"},
+        {"roads_train": "train", "roads_test": "test"},
+    ],
+)
+@pytest.mark.parametrize("pattern", ["data/{split}/{label}/1.jpg", "{label}/{split}/1.jpg"])
+def test_split_folders_are_read_under_their_usual_names(tmp_path, splits, pattern):
+    expected = {pattern.format(split=name, label=c): (c, "", "", splits[name]) for name in splits for c in "xy"}
+    touch(tmp_path, expected)
+    assert read(tmp_path) == expected
+
+
+def test_the_demo_is_read_when_it_is_asked_for(tmp_path):
+    touch(tmp_path, ["synthetic.json", "fog/1.png"])
+    assert find_images(tmp_path)[0] == ["fog/1.png"]
+
+
+def bdd_frame(name, weather):
+    return {"name": name, "attributes": {"weather": weather, "timeofday": "night"}}
+
+
+def test_bdd100k_as_it_unpacks(tmp_path):
+    images = "bdd100k/bdd100k/images/100k"
+    touch(tmp_path, [f"{images}/train/testA/a.jpg", f"{images}/val/b.jpg", "release/labels/train.json"])
+    (tmp_path / "release/labels/train.json").write_text(json.dumps([bdd_frame("a.jpg", "foggy"), 7, {"name": "b"}]))
+    (tmp_path / "release/b.json").write_text(json.dumps(bdd_frame("b", "snowy") | {"frames": [{"objects": []}]}))
+    assert list(read(tmp_path).values()) == [("foggy_night", "", "", "train"), ("snowy_night", "", "", "val")]
+
+    for text, message in [(json.dumps([bdd_frame("b.jpg", "clear")]), "one release"), ("{", "as JSON")]:
+        (tmp_path / "other.json").write_text(text)
+        listing = read_listing(tmp_path)
+        assert len(listing.samples) == 2
+        with pytest.raises(InputError, match=message):
+            listing.labelled()
+
+
+def test_a_roboflow_export(tmp_path):
+    touch(tmp_path, ["train/a.jpg", "train/b.jpg", "train/c.jpg", "valid/a.jpg"])
+    header = "filename, Fog, Unlabeled, light rain\n"
+    (tmp_path / "train/_classes.csv").write_text(f"{header}a.jpg, 1, 0, 0\nb.jpg, 0, 0, 1\nc.jpg, 0, 1, 0\n")
+    (tmp_path / "valid/_classes.csv").write_text("filename,light rain,Fog\na.jpg,1,0\n")
+    assert read(tmp_path) == {
+        "train/a.jpg": ("Fog", "", "", "train"),
+        "train/b.jpg": ("light rain", "", "", "train"),
+        "valid/a.jpg": ("light rain", "", "", "val"),
+    }
+    assert read(tmp_path / "valid/_classes.csv") == {"a.jpg": ("light rain", "", "", "")}
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("a.jpg,1,1", "line 2.*fog and rain"), ("a.jpg,1", "rain is ''"), ("a.jpg,1,0\na.jpg,0,1", "listed again")],
+)
+def test_a_roboflow_row_must_name_one_class(tmp_path, row, message):
+    touch(tmp_path, ["train/a.jpg"])
+    (tmp_path / "train/_classes.csv").write_text(f"filename,fog,rain\n{row}\n")
+    listing = read_listing(tmp_path)
+    assert len(listing.samples) == 1
+    with pytest.raises(InputError, match=message):
+        listing.labelled()
+
+
+def test_the_class_order_is_that_of_the_folders_on_disk(tmp_path):
+    touch(tmp_path, [f"carla/{name}/1.png" for name in ("MidRainyNight", "MidRainSunset", "Default")])
+    assert read_listing(tmp_path / "carla").labelled().class_order() == ["Default", "MidRainSunset", "MidRainNight"]
+    touch(tmp_path, [f"flat/{name}_1.png" for name in ("MidRainyNight", "MidRainSunset", "Default")])
+    assert read_listing(tmp_path / "flat").class_order() == ["MidRainNight", "MidRainSunset"]
+    (tmp_path / "a.csv").write_text("path,label\n1.png,rain\n2.png,fog\n3.png,\n")
+    assert read_listing(tmp_path / "a.csv").class_order() == ["fog", "rain"]
+
+
+def test_what_cannot_be_followed_is_listed_and_is_no_class(tmp_path, monkeypatch):
+    touch(tmp_path, ["fog/1.jpg", "rain/1.jpg", "locked/1.jpg"])
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "fog/gone").symlink_to("nowhere")
+    scandir = os.scandir
+
+    def refuse_one(folder):  # a file mode would not stop root
+        if folder.name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return scandir(folder)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", refuse_one)
+        listing = read_listing(tmp_path).labelled()
+        assert find_images(tmp_path)[0] == ["fog/1.jpg", "fog/gone", "locked", "loop", "rain/1.jpg"]
+    assert listing.class_order() == ["fog", "rain"]
+    assert [sample.path for sample in listing.samples if sample.blocked] == ["fog/gone", "locked", "loop"]
+    for path, cause in {"loop": "back to itself", "fog/gone": "broken link to nowhere"}.items():
+        with pytest.raises(UnreadableImage, match=cause):
+            read_image(tmp_path / path)
+
+
+def test_unsupported_images_are_listed_and_videos_are_counted_apart(tmp_path):
+    touch(tmp_path, ["a.HEIC", "b.avif", "c.mp4", "d.MOV", "e.txt"])
+    assert find_images(tmp_path) == (["a.HEIC", "b.avif"], {VIDEOS: 2, ".txt files": 1})
 
 
 def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
@@ -133,6 +275,11 @@ def test_an_ambiguous_csv_gets_a_message(tmp_path, content, message):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read(tmp_path / "a.csv")
+
+
+def test_accents_make_one_label_however_they_are_composed(tmp_path):
+    (tmp_path / "a.csv").write_text("path,label\n1.png,gel\u00e9\n2.png,gele\u0301\n", "utf-8")
+    assert read_listing(tmp_path / "a.csv").labelled().class_order() == ["gelé"]
 
 
 def test_aliases_are_exact_and_case_blind():

@@ -3,6 +3,7 @@
 import csv
 import io
 import posixpath
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -67,6 +68,11 @@ def tidy_path(cell: str) -> str:
     return posixpath.normpath(cell.replace("\\", "/"))
 
 
+def tidy_name(cell: str) -> str:
+    """One form for text that looks the same: spaces, and accents however they are composed."""
+    return unicodedata.normalize("NFC", " ".join(cell.split()))
+
+
 def read_manifest(file: Path) -> Listing:
     """`path`, relative to the CSV's folder, and optionally `label`, `folder`, `group` and `split`."""
     rows = read_table(file, ["path"])
@@ -81,7 +87,7 @@ def read_manifest(file: Path) -> Listing:
         if has_split and split not in SPLIT_NAMES and split not in REASONS:
             raise InputError(f"{file}, line {line}: split is {row['split']!r}, not train, val or test.")
         path = tidy_path(row["path"])
-        label, folder, group = (" ".join(row.get(name, "").split()) for name in ("label", "folder", "group"))
+        label, folder, group = (tidy_name(row.get(name, "")) for name in ("label", "folder", "group"))
         sample = Sample(path, file.parent, label, folder, group, SPLIT_NAMES.get(split, split))
         if samples.setdefault(path, sample) != sample:
             raise InputError(f"{file}, line {line}: {path} is listed again with another label, folder, group or split.")

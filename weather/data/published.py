@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from weather.data import labels
 from weather.data.folders import SplitFolders
 from weather.data.listing import SUPPLEMENTARY, Contents, Listing, Sample
-from weather.data.manifest import read_cells, tidy_path
+from weather.data.manifest import read_cells, tidy_name, tidy_path
 from weather.errors import InputError
 
 ROBOFLOW_TABLE = "_classes.csv"
@@ -49,7 +49,7 @@ def read_roboflow_table(file: Path) -> Listing:
 def _one_hot_labels(file: Path) -> dict[str, str]:
     header, rows = read_cells(file, ["filename"])
     name_column = [name.lower() for name in header].index("filename")
-    classes = {column: " ".join(name.split()) for column, name in enumerate(header) if name and column != name_column}
+    classes = {column: tidy_name(name) for column, name in enumerate(header) if name and column != name_column}
     label_of: dict[str, str] = {}
     for line, cells in rows:
         if not cells[name_column]:
