@@ -79,7 +79,7 @@ class Adda(Method):
         return self.stages.tail(self.problem.through_trunk(self.problem.view(self.problem.target, batch, strong)))
 
     def judge(self, z: Tensor, logits: Tensor) -> Tensor:
-        """D([z, p]). The prediction is a condition, not a way to fool the discriminator: no gradient flows through it."""
+        """D([z, p]). The prediction is a condition, not a way to fool D: no gradient flows through it."""
         condition = logits.softmax(dim=1) if self.config.condition_on == "probabilities" else logits
         return self.discriminator(z, condition.detach())
 

@@ -84,7 +84,7 @@ def prepare_domains(listings: Listings, out: Path, size: int, skip_bad: bool) ->
 def _class_names(sources: Sequence[Listing], wanted: Sequence[str]) -> dict[str, str]:
     """For each class's canonical name, the one to show: the paper's, or else the sources' own."""
     names: dict[str, str] = {}
-    for label in sorted({s.label for listing in sources for s in listing.samples if s.split not in REASONS}):
+    for label in sorted({s.label for listing in sources for s in listing.samples if s.split not in REASONS} - {""}):
         key = canonical(label)
         names.setdefault(key, key if key in PAPER_CLASSES else label)
     unknown = [name for name in wanted if canonical(name) not in names]
@@ -101,6 +101,9 @@ def _pool(role: str, parts: Sequence[Listing], names: Mapping[str, str]) -> tupl
         logger.info(listing.describe())
         folder, matched, other = f"{role} {number}", Counter[str](), Counter[str]()
         for sample in listing.samples:
+            if sample.blocked:  # decoding names it
+                samples.append(sample)
+                continue
             name = names.get(canonical(sample.label))
             if name:
                 matched[name] += 1

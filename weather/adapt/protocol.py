@@ -134,7 +134,9 @@ def label_target(
         encoder, pretrained = runtime.frozen(stages.encoder), descriptions[source.arch].load()
         features = on_target(encoder)
         logits, labels = stages.head(features).detach(), torch.from_numpy(domains.source.labels[train])
-        teacher = teach(torch.from_numpy(pretrained.source), labels, torch.from_numpy(pretrained.target), features, logits)
+        teacher = teach(
+            torch.from_numpy(pretrained.source), labels, torch.from_numpy(pretrained.target), features, logits
+        )
         return Teaching(
             source=on_source(encoder).numpy(),
             target=features.numpy(),
@@ -205,8 +207,8 @@ def adapt(
     work = {}
     for source in sources:
         for method in models:
-            name, built_on = checkpoint_name(source, method, config.select), [sources[source], teachers[source]]
-            model = models[method][source] = store.unit(name, CHECKPOINT, {}, built_on)
+            name = checkpoint_name(source, method, config.select)
+            model = models[method][source] = store.unit(name, CHECKPOINT, {}, [sources[source], teachers[source]])
             work[epochs_unit(model)] = partial(run, source, method, model)
     complete(work, "Adapting", "run")
     return {"source-only": sources, **models}
@@ -217,7 +219,9 @@ def choose_auto(store: Store, models: Mapping[str, Checkpoints], config: AdaptCo
 
     def choose(units: list[Unit[Checkpoint]]) -> Checkpoint:
         checkpoints = [unit.load() for unit in units]
-        runs = [checkpoint.info.training.adaptation for checkpoint in checkpoints if checkpoint.info.training.adaptation]
+        runs = [
+            checkpoint.info.training.adaptation for checkpoint in checkpoints if checkpoint.info.training.adaptation
+        ]
         candidates = [runs[0].history[0], *(run.history[run.epoch] for run in runs)]
         best = select(candidates, config.select)
         checkpoints[best].info.training.adaptation = Adaptation(

@@ -57,7 +57,9 @@ def fitted_models(store: Store, rule: str) -> list[Fitted]:
             models.append(Fitted(checkpoint, info, adaptation, teacher, teacher.load().unadapted[None]))
         elif teacher.path in finished and run in epochs:
             models.append(Fitted(checkpoint, info, adaptation, teacher, epochs[run].load().predictions))
-    return sorted(models, key=lambda m: (m.info.arch, ADAPTATION_METHODS.index(m.adaptation.method), m.info.training.seed))
+    return sorted(
+        models, key=lambda m: (m.info.arch, ADAPTATION_METHODS.index(m.adaptation.method), m.info.training.seed)
+    )
 
 
 def predict(
@@ -72,13 +74,15 @@ def predict(
     images, work = digest([data.ids[i] for i in indices]), {}
     for model in models:
         name = f"scores/{model.checkpoint.path.stem}-{images[:8]}.npz"
-        work[store.unit(name, array_format(Predictions), {"scored": images}, [model.checkpoint])] = partial(classify, model)
+        work[store.unit(name, array_format(Predictions), {"scored": images}, [model.checkpoint])] = partial(
+            classify, model
+        )
     complete(work, "Scoring", "model")
     return [unit.load().predictions for unit in work]
 
 
 def embed(store: Store, models: Sequence[Fitted], domains: Domains, runtime: Runtime) -> dict[str, np.ndarray]:
-    """By `<backbone>/<method>`, the first seed's t-SNE: of the source encoder's source, and the adapted one's target."""
+    """By `<backbone>/<method>`, the first seed's t-SNE. The source goes through the source encoder."""
 
     def project(model: Fitted) -> Embedding:
         from sklearn.manifold import TSNE

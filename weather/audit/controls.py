@@ -122,7 +122,10 @@ def region_shares(work: CaseWork, trained: SavedMaps, regions: Regions) -> Rows[
         weights = {name: inputs.to_picture(mask)[0, 0].cpu() for name, mask in masks.items()}
         return shares(trained[case].load().by_method(), weights)
 
-    label_images = {"label images": regions.digest([samples[case.index] for case in trained]), "region ids": regions.ids}
+    label_images = {
+        "label images": regions.digest([samples[case.index] for case in trained]),
+        "region ids": regions.ids,
+    }
     return work.rows("regions", RegionShare, list(trained), measure, [trained], label_images)
 
 

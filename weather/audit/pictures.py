@@ -23,7 +23,9 @@ def audit_pictures(audit: Audit) -> AuditPictures:
     def picture(case: Case) -> Tensor:
         return inputs.to_picture(audit.work.input(case)).float().cpu()
 
-    gallery, small_rgb, small_maps = audit.panel.cases[:MAX_GALLERY], [], []
+    gallery = audit.panel.cases[:MAX_GALLERY]
+    small_rgb: list[np.ndarray] = []
+    small_maps: list[list[np.ndarray]] = []
     grids_of: defaultdict[str, list[np.ndarray]] = defaultdict(list)
     for case in audit.panel.cases:
         maps = trained[case].load().by_method().values()

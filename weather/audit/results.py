@@ -54,7 +54,10 @@ def write_audit(audit: Audit) -> AuditResults:
 
 def integration_rows(audit: Audit) -> Rows[Integration]:
     return [
-        (case, Integration(weights=weights, reference=name, nodes=ig.nodes, residual=ig.residual, converged=ig.converged))
+        (
+            case,
+            Integration(weights=weights, reference=name, nodes=ig.nodes, residual=ig.residual, converged=ig.converged),
+        )
         for weights, saved in audit.maps.items()
         for case, maps in saved.items()
         for name, ig in maps.load().ig.items()
@@ -62,13 +65,24 @@ def integration_rows(audit: Audit) -> Rows[Integration]:
 
 
 def audit_results(audit: Audit, integrations: Rows[Integration]) -> AuditResults:
-    store, audited, data, panel, config = audit.work.store, audit.work.audited, audit.work.data, audit.panel, audit.config
+    store, audited, data, panel, config = (
+        audit.work.store,
+        audit.work.audited,
+        audit.work.data,
+        audit.panel,
+        audit.config,
+    )
     model, labels = audited.model, labels_for(audited.model, data)[audit.pool.indices]
     failed = tables.failures(integrations, ["trained"])
     failed_any = tables.failures(integrations, tables.PAPER_WEIGHTS)
     return AuditResults(
         versions=versions(),
-        settings={"nodes": config.nodes, "per_class": config.per_class, "max_errors": config.max_errors, "margin": MARGIN},
+        settings={
+            "nodes": config.nodes,
+            "per_class": config.per_class,
+            "max_errors": config.max_errors,
+            "margin": MARGIN,
+        },
         digests={
             "data": data.digest,
             "weights": model.weights_digest,

@@ -54,7 +54,9 @@ def classification_results(
     fits = [fit_scores(fit, labels, data.classes) for fit in tested]
     hits = {}  # for each kind of model, the share of its seeds that get each image right
     for name in dict.fromkeys(fit.model for fit in tested):
-        hits[name] = np.mean([fit.probabilities.argmax(axis=1) == labels for fit in tested if fit.model == name], axis=0)
+        hits[name] = np.mean(
+            [fit.probabilities.argmax(axis=1) == labels for fit in tested if fit.model == name], axis=0
+        )
     weights = {f"{fit.model}-seed{fit.seed}": fit.weights_digest for fit in tested if fit.weights_digest}
     return ClassifyResults(
         versions=versions(),

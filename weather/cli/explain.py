@@ -38,7 +38,9 @@ def run(given: argparse.Namespace) -> None:
                 explanation = classifier.explain(file, nodes)
                 picture = out / _picture_name(file, explanation, nodes)
                 rows[picture.name] = _save(picture, explanation)
-                logger.info("%s: %s. %s. %s", file, explanation.prediction.predicted, completeness(explanation), picture)
+                logger.info(
+                    "%s: %s. %s. %s", file, explanation.prediction.predicted, completeness(explanation), picture
+                )
                 bar.update()
         finally:
             if rows:

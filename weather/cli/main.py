@@ -18,7 +18,9 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, uses_model: bool = False) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
         if uses_model:
-            sub.add_argument("model", metavar="MODEL", help="a checkpoint, a state dict, or a Hugging Face folder or id")
+            sub.add_argument(
+                "model", metavar="MODEL", help="a checkpoint, a state dict, or a Hugging Face folder or id"
+            )
             options.add_common(sub)
             options.add_model_options(sub)
         return sub

@@ -12,7 +12,7 @@ from weather.runs.folder import default_out, open_run
 
 def run(given: argparse.Namespace) -> None:
     model, listing = named_model(given.model, given), list_labelled(given.data)
-    label_of = read_label_map(given.label_map, model.classes, sorted({sample.label for sample in listing.samples}))
+    label_of = read_label_map(given.label_map, model.classes, listing.class_order())
     size, resize = model.cached_as
     with open_run(given.out or default_out(given.data, size)) as out:
         transfer(out / "transfer", model, prepare(listing, out, size, resize, given.skip_bad), label_of)

@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from weather.data import decoding, facts
+from weather.data.depth import declared_depths
 from weather.data.facts import Facts
 from weather.data.images import HASH_SIZE, report_unreadable, resized
 from weather.runs import files as disk
@@ -60,7 +61,7 @@ class _Index(NamedTuple):
 
 def decode(files: Sequence[Path], out: Path, size: int, resize: str = "square") -> Decoded:
     """The files as pixels and facts, decoding only those that the cache under `out` lacks."""
-    folder = out / "cache" / f"{size}-{resize}-r{REVISION}"
+    folder = out / "cache" / f"{size}-{resize}-{disk.digest([REVISION, declared_depths(files)])[:8]}"
     stamps = [_stamp(file) for file in files]
     missing = ranks.on_first(lambda: _missing(folder, files, stamps))
     blocks = [missing[start : start + decoding.BLOCK] for start in range(0, len(missing), decoding.BLOCK)]

@@ -159,6 +159,15 @@ def _significant_bits(file: Path) -> int | None:
             stream.seek(length + 4, os.SEEK_CUR)
 
 
+def declared_depths(files: Sequence[Path]) -> list[tuple[str, str]]:
+    """The folder's name and the text of each `DEPTH_FILE` that these files' pixels may depend on."""
+    folders = {Path(os.path.abspath(folder)) for folder in {file.parent for file in files}}  # noqa: PTH100
+    notes = {above / DEPTH_FILE for folder in folders for above in (folder, *folder.parents)}
+    return sorted(
+        (note.parent.name, note.read_text("utf-8-sig", "replace")) for note in notes if os.access(note, os.R_OK)
+    )
+
+
 def _declared_by_user(file: Path, peak: int) -> int | None:
     for folder in file.parents:
         note = folder / DEPTH_FILE

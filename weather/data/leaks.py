@@ -11,13 +11,11 @@ from PIL import Image
 from weather.data.decoding import decode_blocks
 from weather.data.facts import Facts, concatenate, measure
 from weather.data.groups import similarity_groups
-from weather.data.hashing import phash
-from weather.data.images import HASH_SIZE, UnreadableImage, read_image, report_unreadable, resized, thumbnail
+from weather.data.images import HASH_SIZE, report_unreadable, resized, thumbnail
 from weather.data.labels import canonical
 from weather.data.layouts import read_listing
 from weather.data.listing import REASONS, Sample
 from weather.errors import InputError
-from weather.runs import ranks
 
 Row = dict
 logger = logging.getLogger(__name__)
@@ -94,7 +92,9 @@ def find_leaks(images: Sequence[Fingerprint], radius: int) -> list[Row]:
 
 def _match(image: Fingerprint, first: Fingerprint) -> Row:
     """How an image relates to the first of its group."""
-    plain, mirrored = (int(h[0] ^ first.facts.phash[0]).bit_count() for h in (image.facts.phash, image.facts.mirrored_phash))
+    plain, mirrored = (
+        int(h[0] ^ first.facts.phash[0]).bit_count() for h in (image.facts.phash, image.facts.mirrored_phash)
+    )
     kind = "first" if image is first else "identical" if image.pixels == first.pixels else "near"
     return {"match": "mirrored" if mirrored < plain else kind, "distance": min(plain, mirrored)}
 

@@ -10,13 +10,12 @@ from weather import demo
 from weather.config import ClassifyConfig
 from weather.data.decoding import BLOCK
 from weather.data.layouts import read_listing
-from weather.data.listing import Listing
+from weather.data.listing import DEMO_MARKER, Listing
 from weather.records.common import Record
 from weather.runs import ranks, receipts
 from weather.runs.formats import encode_json, json_format
 from weather.runs.store import Store, complete
 
-DEMO_MARKER = "synthetic.json"
 DEMO_REVISION = 1
 
 logger = logging.getLogger(__name__)

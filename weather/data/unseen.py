@@ -16,7 +16,7 @@ from weather.records.checkpoint import CheckpointInfo
 SEEN = "seen in training"
 LEAKED = "copies of training images"
 NOT_TEST = "not in the test split"
-NOT_LISTED = "that the model may have been trained on"
+NOT_LISTED = "not in that split"
 
 FINGERPRINT = np.dtype([("phash", "<u8"), ("patches", "u1", (PATCHES, PATCHES, 3))])
 # How far saving an image again, or resizing it, may move its fingerprint.

@@ -83,7 +83,9 @@ def _describe(steps: Preprocessing) -> str:
 
 
 def _announce(model: Model, preprocessing_words: str) -> None:
-    logger.info("Model: %s, with %s.\n  outputs, in order: %s", model.name, preprocessing_words, ", ".join(model.classes))
+    logger.info(
+        "Model: %s, with %s.\n  outputs, in order: %s", model.name, preprocessing_words, ", ".join(model.classes)
+    )
 
 
 def _refuse_contradictions(checkpoint: Checkpoint, options: ModelOptions, source: object) -> None:
@@ -92,4 +94,6 @@ def _refuse_contradictions(checkpoint: Checkpoint, options: ModelOptions, source
     for name, given in vars(options).items():
         if given is not None and plain(given) != plain(getattr(stored, name)):
             option = f"--{name.replace('_', '-')}"
-            raise InputError(f"{source} was trained with {name} {getattr(stored, name)}, not {given}. Leave out {option}.")
+            raise InputError(
+                f"{source} was trained with {name} {getattr(stored, name)}, not {given}. Leave out {option}."
+            )

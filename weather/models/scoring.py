@@ -42,7 +42,7 @@ def match_classes(labels: Sequence[str], classes: Sequence[str]) -> dict[str, st
 
 def check_classes(listing: Listing, classes: Sequence[str]) -> None:
     """Stop before any decoding if the names cannot be matched."""
-    match_classes(sorted({sample.label for sample in listing.samples if sample.split not in REASONS}), classes)
+    match_classes(sorted({sample.label for sample in listing.samples if sample.split not in REASONS} - {""}), classes)
 
 
 def labels_for(model: Model, data: Collection) -> np.ndarray:

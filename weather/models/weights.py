@@ -47,7 +47,9 @@ class PretrainedWeights:
         return model
 
 
-def pretrained(archs: Sequence[str], choices: Sequence[str], defaults: Mapping[str, str] = FIRST_PAPER) -> list[PretrainedWeights]:
+def pretrained(
+    archs: Sequence[str], choices: Sequence[str], defaults: Mapping[str, str] = FIRST_PAPER
+) -> list[PretrainedWeights]:
     """The start of each backbone, from `--weights [ARCH=]HUB_ID|FILE|none`."""
     chosen = {}
     for choice in choices:

@@ -15,7 +15,9 @@ REPRESENTATIONS = {
 }
 
 
-def masking_rows(results: AuditResults, method: str, outcome: str = "all", subset: str = "full") -> list[MaskingSummary]:
+def masking_rows(
+    results: AuditResults, method: str, outcome: str = "all", subset: str = "full"
+) -> list[MaskingSummary]:
     """By fill, then by area."""
     return [row for row in results.masking if (row.method, row.outcome, row.subset) == (method, outcome, subset)]
 

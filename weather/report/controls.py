@@ -51,7 +51,9 @@ def _null(results: AuditResults, reset: str) -> Table:
 
 
 def _cascade(results: AuditResults) -> Table:
-    means = {(r.method, r.representation, r.reset): r.spearman.mean for r in results.randomization if r.subset == "full"}
+    means = {
+        (r.method, r.representation, r.reset): r.spearman.mean for r in results.randomization if r.subset == "full"
+    }
     resets = list(dict.fromkeys(row.reset for row in results.randomization))
     views = after_reset(results, "all") if any(reset.startswith("down-to-") for reset in resets) else []
     rows = []

@@ -150,5 +150,7 @@ def _headline(results: AuditResults) -> Table:
     for row in judged_grids(results):
         drops = [number(fill.excess_logit_drop.mean, 2) for fill in every_fill(results, row.method)]
         rows.append([METHOD_NAMES[row.method], *drops, number(row.spearman.mean, 2), number(row.null, 2), row.verdict])
-    title = f"Excess logit drop at {HEADLINE_CELLS} cells by fill, and the positive grid's Spearman after the full reset"
+    title = (
+        f"Excess logit drop at {HEADLINE_CELLS} cells by fill, and the positive grid's Spearman after the full reset"
+    )
     return Table("", title, "", ["Method", *FILLS, "Spearman", "Null", "Verdict"], rows)

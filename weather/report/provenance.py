@@ -19,13 +19,15 @@ SCALED = ("images", "size", "epochs", "adapt_epochs", "batch", "models", "backbo
 def notices(sections: Sections) -> Iterator[str]:
     synthetic = {name: results for name, results in sections.items() if results.data.synthetic}
     if synthetic:
-        notice = "These images are synthetic: generated scenes that show how the tool works, and reproduce no published figure."
+        notice = "These images are synthetic: they show how the tool works, and reproduce no published figure."
         scaled = dict.fromkeys(change for name, results in synthetic.items() for change in _scaled_down(name, results))
         yield f"{notice} Scaled down: {'; '.join(scaled)}." if scaled else notice
     if len({str(results.digests["data"]) for results in sections.values()}) > 1:
         sets = [f"{name} on {r.data.name} ({r.data.images:,} images)" for name, r in sections.items()]
         yield f"These sections ran on different data, so their figures do not compare: {listed(sets)}."
-    earlier = [f"{name} ({r.versions['weather']})" for name, r in sections.items() if r.versions["weather"] != __version__]
+    earlier = [
+        f"{name} ({r.versions['weather']})" for name, r in sections.items() if r.versions["weather"] != __version__
+    ]
     if earlier:
         yield (
             f"Another release computed {listed(earlier)}. The figures are shown as it stored them, and the changelog "

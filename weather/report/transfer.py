@@ -1,7 +1,7 @@
 """The chapter on direct transfer."""
 
 from weather.records.classify import TransferResults
-from weather.report.blocks import Chapter
+from weather.report.blocks import Block, Chapter
 from weather.report.data import describe_data, describe_omissions
 from weather.report.scores import confusion_plots, describe_scores, macro_note, score_table
 from weather.report.wording import listed
@@ -21,5 +21,7 @@ def transfer_chapter(results: TransferResults) -> Chapter:
         unmapped = listed(f"{name} ({count:,})" for name, count in results.left_out.items())
         paragraphs.append(f"No class maps to {unmapped}.")
     table = score_table("transfer-scores", "Direct transfer", results, results.classes)
-    blocks = [table, *confusion_plots(table.id, results, results.classes)]
-    return Chapter("transfer", "Transfer", paragraphs, blocks, [table, macro_note(results.macro_classes, results.classes)])
+    blocks: list[Block] = [table, *confusion_plots(table.id, results, results.classes)]
+    return Chapter(
+        "transfer", "Transfer", paragraphs, blocks, [table, macro_note(results.macro_classes, results.classes)]
+    )

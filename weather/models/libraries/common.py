@@ -10,8 +10,8 @@ from types import ModuleType
 from PIL import Image
 from torch import Tensor, nn
 
+from weather.config import Preprocessing
 from weather.errors import InputError
-from weather.models.inputs import Preprocessing
 from weather.models.logits import check_classes
 from weather.models.states import State, own_keys
 

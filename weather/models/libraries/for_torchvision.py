@@ -7,9 +7,8 @@ import torch
 from torch import nn
 from torchvision import models
 
-from weather.config import BACKBONES, IMAGENET_MEAN, IMAGENET_STD
+from weather.config import BACKBONES, IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from weather.errors import InputError
-from weather.models.inputs import Preprocessing
 from weather.models.libraries.common import ForeignModel, Request, first_line, normalisation_words, saved_outputs
 from weather.models.states import State, load_exactly, own_keys
 
