@@ -38,7 +38,7 @@ def main(argv: list[str] | None = None) -> None:
 
         # The benchmark: pooled sources under shared class names, less any image that is also in the target.
         listings = list_domains(given.source, given.target, given.target_test, config.classes)
-        domains = prepare_domains(listings, out, config.size, given.skip_bad)
+        domains = prepare_domains(listings, out, config.size, given.skip_bad, given.grouping)
         store = freeze_domains(out / "adda", domains, config)
 
         # Phase 1: the source encoder and the classifier, by class-weighted cross-entropy.

@@ -32,7 +32,7 @@ def main(argv: list[str] | None = None) -> None:
     with open_run(given.out or default_out(given.data, config.size)) as out:
         listing = list_data(given.data, out, config)
         check_holdout(listing, config.holdout)
-        data = prepare(listing, out, config.size, skip_bad=given.skip_bad)
+        data = prepare(listing, out, config.size, skip_bad=given.skip_bad, grouping=given.grouping)
 
         # 3.2: the folder is the test set. Every group that touches it is purged from the rest, which is split 85/15.
         split = holdout_split(data, config.holdout)

@@ -30,7 +30,8 @@ def main(argv: list[str] | None = None) -> None:
 
     with open_run(given.out or default_out(given.data, config.size)) as out:
         # 3.1: read the layout, then decode, digest and hash every image once.
-        data = prepare(list_data(given.data, out, config), out, config.size, skip_bad=given.skip_bad)
+        listing = list_data(given.data, out, config)
+        data = prepare(listing, out, config.size, skip_bad=given.skip_bad, grouping=given.grouping)
 
         # 3.2: whole similarity groups go to train, validation or test, and the split is frozen before any fit.
         split = internal_split(data)

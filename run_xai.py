@@ -61,7 +61,7 @@ def audit_designated_model(given: argparse.Namespace, config: AuditConfig, prese
         regions = find_regions(listing, given.regions, parse_region_ids(given.region_ids))
 
         # 3.1 to 3.3, as in run_internal.py. A model that is there needs its starting weights only to train others.
-        data = prepare(listing, out, training.size, skip_bad=given.skip_bad)
+        data = prepare(listing, out, training.size, skip_bad=given.skip_bad, grouping=given.grouping)
         split = internal_split(data)
         store = freeze_split(out / "internal", split, training)
         trains = not path.exists() or given.weights or given.resize or config.roar
@@ -90,7 +90,7 @@ def audit_checkpoint(given: argparse.Namespace, config: AuditConfig, preset: Cla
         listing = list_data(given.data, out, replace(options.config_from(preset, given), size=size))
         check_classes(listing, model.classes)
         regions = find_regions(listing, given.regions, parse_region_ids(given.region_ids))
-        data = prepare(listing, out, size, resize, given.skip_bad)
+        data = prepare(listing, out, size, resize, given.skip_bad, given.grouping)
         write_audit(audit_explanations(out / "xai", model, layers, data, config, regions))
         write_report(out, "xai")
 

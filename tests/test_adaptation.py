@@ -10,19 +10,18 @@ from conftest import TINY, put, refusal, results, rows, run, scene, write_tree
 from PIL import ImageOps
 from torch import nn
 from torch.nn import functional as F
+from weather.adapt.methods import new_method
 
 import run_adda
 import weather
 from weather.adapt import section, teacher
 from weather.adapt.loop import adapt
-from weather.adapt.methods import new_method
 from weather.adapt.problem import Problem
 from weather.adapt.selection import agreement, best
 from weather.adapt.stages import describe, split_stages
-from weather.config import ADVERSARIAL, BACKBONES, SOURCE_RECIPE, Adaptation
+from weather.config import ADVERSARIAL, BACKBONES, SOURCE_RECIPE, Adaptation, Preprocessing
 from weather.errors import InputError
 from weather.models.architectures import build
-from weather.models.inputs import Preprocessing
 from weather.models.states import state_digest
 from weather.models.training import Task, train
 from weather.models.weights import pretrained

@@ -15,8 +15,8 @@ from torch import nn
 
 from weather import demo
 from weather.attribution import exact_eval, gauss_legendre, grad_cam, integrated_gradients
+from weather.config import Preprocessing
 from weather.errors import InputError
-from weather.models.inputs import Preprocessing
 from weather.models.weights import pretrained
 
 

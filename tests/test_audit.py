@@ -7,6 +7,7 @@ from scipy.ndimage import sobel
 from scipy.stats import spearmanr
 from torch import nn
 from torchvision import transforms
+from weather.audit.subject import Subject
 
 import run_xai
 import weather
@@ -14,11 +15,9 @@ from weather import demo
 from weather.audit import case as work
 from weather.audit import summary
 from weather.audit.panel import Case, match_classes, select_panel
-from weather.audit.subject import Subject
-from weather.config import Checks, Recipe
+from weather.config import Checks, Preprocessing, Recipe
 from weather.errors import InputError
 from weather.masking import random_rankings
-from weather.models.inputs import Preprocessing
 from weather.models.states import state_digest
 from weather.models.training import Task, train
 from weather.report.blocks import select

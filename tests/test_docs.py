@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 from conftest import ROOT, TINY, TINY_AUDIT, run, write_tree
+from weather.audit.classifier import Classifier
 
 import run_adda
 import run_holdout
@@ -14,7 +15,6 @@ import run_internal
 import run_xai
 import weather
 from weather.__main__ import main
-from weather.audit.classifier import Classifier
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 DEMO = ["--demo-frames", 621]

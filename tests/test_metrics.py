@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as oracle
-
-from weather.classify.baselines import GRIDS, fit_baseline
 from weather.classify.intervals import accuracy_estimate, estimate
 from weather.classify.metrics import marginal_scores, mean_and_sd, scores
+
+from weather.classify.baselines import GRIDS, fit_baseline
 from weather.report.classification import macro_note
 
 

@@ -11,12 +11,11 @@ from torch import nn
 from torch.nn import functional as F
 
 from weather.accelerate.training import fast_training
-from weather.config import SOURCE_RECIPE, Recipe
+from weather.config import SOURCE_RECIPE, Preprocessing, Recipe, batches, jitter
 from weather.errors import InputError
 from weather.models import training
 from weather.models.architectures import build, find_layers, recognise
 from weather.models.checkpoint import load_checkpoint
-from weather.models.inputs import Preprocessing, batches, jitter
 from weather.models.states import state_digest
 from weather.models.training import Task, class_weights, train
 from weather.models.weights import pretrained

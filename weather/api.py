@@ -44,6 +44,7 @@ def audit_model(
     regions: str | os.PathLike | None = None,
     region_ids: Mapping[str, Sequence[int]] | None = None,
     skip_bad: bool = False,
+    grouping: str | None = None,
     device: str = "auto",
     accelerate: bool = True,
 ) -> Any:
@@ -63,7 +64,7 @@ def audit_model(
     check_classes(listing, opened.classes)
 
     with open_run(Path(out) if out else default_out(Path(data), size)) as folder:
-        images = prepare(listing, folder, *opened.cached_as, skip_bad)
+        images = prepare(listing, folder, *opened.cached_as, skip_bad, grouping)
         results = write_audit(audit_explanations(folder / "xai", opened, layers, images, config, label_images))
         write_report(folder, "xai")
     return plain(results)

@@ -16,6 +16,7 @@ BACKBONES = {
     "vgg16_bn": "features.34",
 }
 
+GROUPINGS = ("strict", "paper")
 HASH_RADIUS = 4
 SPLIT_SEED = 20261004
 PANEL_SEED = 20261005

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -70,14 +71,14 @@ def list_domains(
     return Listings(source, target, test, source_counts + target_counts + test_counts)
 
 
-def prepare_domains(listings: Listings, out: Path, size: int, skip_bad: bool) -> Domains:
+def prepare_domains(listings: Listings, out: Path, size: int, skip_bad: bool, grouping: str | None) -> Domains:
     """Split the sources 85/15 by group, without the images that duplicate a target image."""
-    source = prepare(listings.source, out, size, skip_bad=skip_bad)
-    target = prepare(listings.target, out, size, skip_bad=skip_bad)
+    decode = partial(prepare, out=out, size=size, skip_bad=skip_bad, grouping=grouping)
+    source, target = decode(listings.source), decode(listings.target)
     _check_target_size(len(target))
     split = source_split(source, copies_of(source, target), IN_TARGET)
     logger.info(split.describe())
-    test = _target_test(prepare(listings.test, out, size, skip_bad=skip_bad), split, target) if listings.test else None
+    test = _target_test(decode(listings.test), split, target) if listings.test else None
     return Domains(split, target, test, listings.counts)
 
 

@@ -38,11 +38,19 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, default=Path("runs/leaks"), metavar="DIR", help="(runs/leaks)")
     sub.add_argument("--radius", type=options.whole(0, 16), default=HASH_RADIUS, help="in bits of the hash (4)")
     options.add_skip_bad(sub)
+    options.add_grouping(sub)
+
+    sub = command("split", "write a leak-free, balanced split as a CSV, with no training")
+    sub.add_argument("data", type=Path, metavar="DATA", help="a folder or CSV")
+    sub.add_argument("--out", type=Path, metavar="FILE.csv", help="(<data name>-split.csv)")
+    options.add_skip_bad(sub)
+    options.add_grouping(sub)
 
     sub = command("transfer", "score a model on another data set through a label map", uses_model=True)
     sub.add_argument("data", type=Path, metavar="PATH", help="a folder or CSV")
     sub.add_argument("--label-map", type=Path, required=True, metavar="CSV", help="with the columns model and data")
     sub.add_argument("--out", type=Path, metavar="DIR", help="the run folder (runs/<data name>-<size>)")
+    options.add_grouping(sub)
 
     sub = command("report", "rebuild report.html from a run folder's records")
     sub.add_argument("folder", type=Path, metavar="DIR")

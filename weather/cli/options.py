@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from weather.config import BACKBONES
+from weather.config import BACKBONES, GROUPINGS
 
 T = TypeVar("T")
 
@@ -45,6 +45,7 @@ def script_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--batch", type=whole(2, 65_536), metavar="N", help="images in a training step (64)")
     parser.add_argument("--weights", nargs="+", action="extend", metavar="[ARCH=]HUB_ID|FILE|none", help="the start")
     add_common(parser)
+    add_grouping(parser)
     return parser
 
 
@@ -53,6 +54,11 @@ def add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto, cpu, mps, cuda or cuda:N")
     parser.add_argument("--no-accelerate", dest="accelerate", action="store_false", help="run on plain PyTorch")
     add_skip_bad(parser)
+
+
+def add_grouping(parser: argparse.ArgumentParser) -> None:
+    words = "which images count as one scene (strict; paper for the paper's CARLA collection and the demo)"
+    parser.add_argument("--grouping", choices=GROUPINGS, help=words)
 
 
 def add_skip_bad(parser: argparse.ArgumentParser) -> None:

@@ -15,5 +15,6 @@ def run(given: argparse.Namespace) -> None:
     label_of = read_label_map(given.label_map, model.classes, listing.class_order())
     size, resize = model.cached_as
     with open_run(given.out or default_out(given.data, size)) as out:
-        transfer(out / "transfer", model, prepare(listing, out, size, resize, given.skip_bad), label_of)
+        data = prepare(listing, out, size, resize, given.skip_bad, given.grouping)
+        transfer(out / "transfer", model, data, label_of)
         write_report(out, "transfer")

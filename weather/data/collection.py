@@ -101,7 +101,9 @@ class Collection:
         )
 
 
-def prepare(listing: Listing, out: Path, size: int, resize: str = "square", skip_bad: bool = False) -> Collection:
+def prepare(
+    listing: Listing, out: Path, size: int, resize: str = "square", skip_bad: bool = False, grouping: str | None = None
+) -> Collection:
     """Decode the images. Unreadable files stop the run, all listed, unless `skip_bad`."""
     samples = sorted(listing.samples, key=lambda sample: sample.path)
     decoded = decode([sample.file for sample in samples], out, size, resize)
