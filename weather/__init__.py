@@ -12,6 +12,7 @@ _MODULES = ("accelerate", "attribution", "masking", "sanity", "adversarial")
 _HOMES = {
     "InputError": "errors",
     "audit_model": "api",
+    "check_model": "api",
     "components": "data.hashing",
     "load": "classifier",
     "phash": "data.hashing",

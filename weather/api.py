@@ -1,4 +1,4 @@
-"""`weather.audit_model`: what `run_xai.py` does, for any `nn.Module`."""
+"""`weather.check_model` and `weather.audit_model`: what `weather check` and `run_xai.py` do, for any `nn.Module`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,18 +10,87 @@ from torch import nn
 from weather.audit.model import layers_to_audit
 from weather.audit.protocol import audit_explanations
 from weather.audit.results import write_audit
-from weather.config import IMAGENET_MEAN, IMAGENET_STD, AuditConfig, Preprocessing
+from weather.check.protocol import check
+from weather.check.requirements import validate
+from weather.config import IMAGENET_MEAN, IMAGENET_STD, AuditConfig, CheckConfig, Preprocessing
 from weather.data.collection import prepare
+from weather.data.listing import Listing
 from weather.data.regions import find_regions
-from weather.data.sources import list_labelled
+from weather.data.sources import list_labelled, list_training
 from weather.models.layers import name_of
-from weather.models.opening import from_module
+from weather.models.model import Model
+from weather.models.opening import ModelOptions, from_module, open_model
 from weather.models.preprocessing import Transform
 from weather.models.runtime import choose_runtime
 from weather.models.scoring import check_classes
+from weather.records.check import CheckResults
 from weather.report.page import write_report
 from weather.runs.folder import default_out, open_run
 from weather.runs.formats import plain
+
+
+def check_model(
+    model: nn.Module,
+    data: str | os.PathLike,
+    out: str | os.PathLike | None = None,
+    *,
+    class_names: Sequence[str] | None = None,
+    preprocess: Transform | None = None,
+    size: int = 224,
+    mean: Sequence[float] = IMAGENET_MEAN,
+    std: Sequence[float] = IMAGENET_STD,
+    train: str | os.PathLike | None = None,
+    against: nn.Module | str | os.PathLike | None = None,
+    require: Mapping[str, float] | None = None,
+    wanted_accuracy: float = CheckConfig.wanted_accuracy,
+    skip_bad: bool = False,
+    grouping: str | None = None,
+    device: str = "auto",
+    accelerate: bool = True,
+) -> Any:
+    """Check a copy of `model` on a folder or CSV, write `out/report.html`, and return `out/check/results.json`.
+
+    The model is described as for `audit_model`. `against` is a module with the same classes and preprocessing, or a
+    checkpoint or folder that describes itself. `require` holds levels, such as `{"worst-class": 0.8}`. The result has
+    the fields of `weather.records.check.CheckResults`; a failure is its `verdict`, not an exception.
+    """
+    config = CheckConfig(dict(require or {}), wanted_accuracy)
+    listing, runtime = list_labelled(Path(data)), choose_runtime(device, accelerate)
+    preprocessing = preprocess or Preprocessing(size, "square", tuple(mean), tuple(std))
+    opened = from_module(model, class_names or listing.class_order(), preprocessing, runtime)
+    if isinstance(against, nn.Module):
+        other = from_module(against, opened.classes, preprocessing, runtime)
+    else:
+        other = open_model(against, ModelOptions(), runtime) if against else None
+    folder = Path(out) if out else default_out(Path(data), size)
+    return plain(
+        check_and_report(opened, listing, Path(train) if train else None, other, config, folder, skip_bad, grouping)
+    )
+
+
+def check_and_report(
+    model: Model,
+    listing: Listing,
+    train: Path | None,
+    other: Model | None,
+    config: CheckConfig,
+    out: Path,
+    skip_bad: bool,
+    grouping: str | None,
+) -> CheckResults:
+    """What the function and the command share, once the models are open."""
+    validate(config.require, has_other_model=other is not None)
+    training = list_training(train) if train else None
+    for classes, listed in [(model.classes, listing), (model.classes, training), (other and other.classes, listing)]:
+        if classes and listed:
+            check_classes(listed, classes)
+    with open_run(out):
+        data = prepare(listing, out, *model.cached_as, skip_bad, grouping)
+        # Of the training images only the fingerprints are needed, so their cache is of the smallest size.
+        trained_on = prepare(training, out, 32, "square", skip_bad, grouping) if training else None
+        results = check(out / "check", model, data, trained_on, other, config)
+        write_report(out, "check")
+    return results
 
 
 def audit_model(

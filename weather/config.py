@@ -103,6 +103,18 @@ class AuditConfig:
 
 
 @dataclass(frozen=True)
+class CheckConfig:
+    """`weather check`"""
+
+    require: dict[str, float]
+    wanted_accuracy: float = 0.95  # for which a threshold of confidence is sought
+
+    def __post_init__(self) -> None:
+        if not 0 < self.wanted_accuracy <= 1:
+            raise InputError(f"The wanted accuracy must be a share such as 0.95, not {self.wanted_accuracy}.")
+
+
+@dataclass(frozen=True)
 class Switches:
     """What an adversarial method adds to plain ADDA."""
 

@@ -120,6 +120,22 @@ def paired_difference(hits: np.ndarray, other_hits: np.ndarray, groups: Values, 
     return Estimate(**asdict(spread(difference)), groups=len(sizes), low=max(low, -1.0), high=min(high, 1.0))
 
 
+def balanced_share(hits: np.ndarray, groups: Values, labels: np.ndarray) -> Estimate:
+    """`share`, with every class that occurs weighing the same: for hits, the macro recall."""
+    weights = class_weights(labels)[labels].astype(float)
+    sizes = np.bincount(np.unique(groups, return_inverse=True)[1], weights)
+    mean = float(np.average(hits, weights=weights))
+    low, high = _exact_interval(mean, sizes, TAIL)
+    return Estimate(mean=mean, sd=None, n=len(hits), groups=len(sizes), low=low, high=high)
+
+
+def unpaired_difference(first: Estimate, second: Estimate) -> Estimate:
+    """One share less another from other images, by the same MOVER."""
+    a, a_low, a_high, b, b_low, b_high = np.array([(e.mean, e.low, e.high) for e in (first, second)], float).flat
+    low, high = a - b - np.hypot(a - a_low, b_high - b), a - b + np.hypot(a_high - a, b - b_low)
+    return Estimate(mean=a - b, sd=None, n=first.n + second.n, groups=first.groups + second.groups, low=low, high=high)
+
+
 def _exact_interval(mean: float, group_sizes: np.ndarray, tail: float) -> tuple[float, float]:
     trials = group_sizes.sum() ** 2 / (group_sizes**2).sum()
     successes, failures = trials * mean, trials * (1 - mean)

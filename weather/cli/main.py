@@ -25,6 +25,16 @@ def build_parser() -> argparse.ArgumentParser:
             options.add_model_options(sub)
         return sub
 
+    sub = command("check", "say whether a classifier can be trusted; exit with 1 if it fails", uses_model=True)
+    add = sub.add_argument
+    add("data", type=Path, metavar="DATA", help="labelled images: a folder or CSV")
+    add("--train", type=Path, metavar="DATA", help="the images that it was trained on, to find leaks")
+    add("--against", metavar="MODEL", help="another model to compare it with")
+    add("--require", nargs="+", action="extend", type=options.level, metavar="NAME=VALUE", help="as accuracy=0.9")
+    add("--wanted-accuracy", type=options.positive, metavar="SHARE", help="for the threshold of confidence (0.95)")
+    add("--out", type=Path, metavar="DIR", help="the run folder (runs/<data name>-<size>)")
+    options.add_grouping(sub)
+
     sub = command("predict", "classify images, as CSV on standard output", uses_model=True)
     sub.add_argument("images", type=Path, nargs="+", metavar="IMAGES", help="files, folders or CSVs")
 

@@ -26,6 +26,14 @@ def positive(text: str) -> float:
     return float(text)
 
 
+def level(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    try:
+        return name, float(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a share, such as accuracy=0.9") from None
+
+
 def config_from(preset: T, options: argparse.Namespace) -> T:
     """The preset, with every option that was given in place of the field of that name."""
     given = {field.name: getattr(options, field.name, None) for field in fields(preset)}  # type: ignore[arg-type]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -33,6 +34,14 @@ def list_labelled(source: Path) -> Listing:
     listing = read_listing(source).labelled()
     logger.info(listing.describe())
     return listing
+
+
+def list_training(source: Path) -> Listing:
+    """Images that a model was trained on, which need no labels. A test split among them is none of those."""
+    listing = read_listing(source)
+    logger.info(listing.describe())
+    samples = [sample for sample in listing.samples if sample.split != "test"]
+    return replace(listing, samples=samples or listing.samples)
 
 
 def write_demo(root: Path, frames: Sequence[demo.Frame], height: int) -> Path:

@@ -82,6 +82,10 @@ def remember(facts: Facts) -> str:
     return base64.b64encode(fingerprints.tobytes()).decode()
 
 
+def remembered_images(checkpoint: CheckpointInfo) -> int:
+    return len(base64.b64decode(checkpoint.seen_images or "")) // FINGERPRINT.itemsize
+
+
 def was_seen(facts: Facts, remembered: str) -> np.ndarray:
     """Which images, as they are or mirrored, match a remembered one in both colours and hash."""
     from scipy.spatial import KDTree

@@ -19,10 +19,10 @@ VALUE_TOLERANCE, GRADIENT_TOLERANCE = 1e-3, 5e-2
 
 
 def pin_behaviour(
-    store: Store, model: Model, data: Collection, indices: np.ndarray, with_gradient: bool
+    store: Store, model: Model, data: Collection, indices: np.ndarray, with_gradient: bool, name: str = "scores.npz"
 ) -> Unit[Behaviour]:
     """Run the model on these images. The first run saves what it gave, and a later one stops unless it agrees."""
-    unit = store.unit("scores.npz", array_format(Behaviour))
+    unit = store.unit(name, array_format(Behaviour))
 
     def measure_and_compare() -> None:
         now = _measure(model, data, indices, with_gradient)

@@ -7,10 +7,10 @@ from itertools import repeat
 import numpy as np
 from msgspec.structs import asdict
 
-from weather.data.collection import Collection
+from weather.data.collection import Collection, copies_of
 from weather.data.labels import PRESETS, canonical
 from weather.data.listing import REASONS, UNREADABLE, Listing
-from weather.data.unseen import Pool, unseen_images
+from weather.data.unseen import LEAKED, Pool, unseen_images
 from weather.errors import InputError
 from weather.models.model import Model
 from weather.records.common import PoolScores
@@ -51,9 +51,11 @@ def labels_for(model: Model, data: Collection) -> np.ndarray:
     return np.array([index.get(sample.label, -1) for sample in data.samples])
 
 
-def choose_pool(model: Model, data: Collection) -> Pool:
-    """The images of the model's classes that it has not seen."""
+def choose_pool(model: Model, data: Collection, train: Collection | None = None) -> Pool:
+    """The images of the model's classes that it has not seen, and that are no copies of those in `train`."""
     pool = unseen_images(data, model.info).without(labels_for(model, data) < 0, UNKNOWN_CLASS)
+    if train:
+        pool = pool.without(copies_of(data, train), LEAKED)
     logger.info(pool.describe())
     return pool
 

@@ -36,6 +36,13 @@ class Estimate(Spread, kw_only=True):
     low: float | None
     high: float | None
 
+    def is_above(self, level: float) -> bool:
+        """Whether the whole interval is."""
+        return self.low is not None and self.low > level
+
+    def is_below(self, level: float) -> bool:
+        return self.high is not None and self.high < level
+
 
 class Scores(Record, kw_only=True):
     """Macro means cover the classes that have a true example. The others' scores are null."""

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,6 +49,18 @@ class Plot:
 
 
 @dataclass
+class Bar:
+    """An estimate and its interval. Places are in percent of the bar's length."""
+
+    name: str
+    text: str
+    low: float
+    mean: float
+    high: float
+    reference: float | None
+
+
+@dataclass
 class Gallery:
     id: str
     title: str
@@ -56,6 +68,7 @@ class Gallery:
     strips: Sequence[tuple[str, Sequence[tuple[str, str]]]]  # a heading, and its pictures with their captions
     folded: bool = False
     width: int = 104  # the least, of each picture
+    bars: Sequence[Bar] = ()  # above the pictures
 
 
 Block = Table | Plot | Gallery
@@ -77,13 +90,41 @@ class Finding:
     evidence: str = ""  # a block's id
 
 
+@dataclass
+class Point:
+    """One line of a verdict."""
+
+    status: str
+    name: str  # of the check, which is also the id of its evidence
+    text: str
+
+
+@dataclass
+class Verdict:
+    status: str
+    summary: str
+    model: str  # what was checked, and how accurate it is
+    points: Mapping[str, Sequence[Point]]  # under their headings, the gravest first
+
+    def as_text(self) -> str:
+        lines = [f"Verdict: {self.status.upper()}. {self.summary}", self.model]
+        for heading, points in self.points.items():
+            lines += ["", heading, *(f"  [{point.status}] {point.name}: {point.text}" for point in points)]
+        return "\n".join(lines)
+
+
 def write_page(
-    path: Path, title: str, chapters: Sequence[Chapter], findings: Sequence[Finding] = (), notices: Sequence[str] = ()
+    path: Path,
+    title: str,
+    chapters: Sequence[Chapter],
+    findings: Sequence[Finding] = (),
+    notices: Sequence[str] = (),
+    verdict: Verdict | None = None,
 ) -> None:
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     page = environment.get_template("page.html").render(
-        title=title, chapters=chapters, findings=findings, notices=notices
+        title=title, chapters=chapters, findings=findings, notices=notices, verdict=verdict
     )
     receipts.write(path, page.encode("utf-8", "replace"), known_start=PAGE_START)
 

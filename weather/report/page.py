@@ -8,10 +8,12 @@ from typing import TypeVar
 from weather.errors import InputError
 from weather.records.adapt import AdaptResults
 from weather.records.audit import AuditPictures, AuditResults
+from weather.records.check import CheckResults
 from weather.records.classify import ClassifyResults, TransferResults
-from weather.records.common import DataPictures
+from weather.records.common import DataPictures, Provenance
 from weather.report.adaptation import adaptation_chapter, adaptation_findings
 from weather.report.blocks import Chapter, Table, write_page
+from weather.report.check import check_chapter, verdict_of
 from weather.report.classification import classification_chapter
 from weather.report.controls import controls_chapter
 from weather.report.data import data_chapter
@@ -25,6 +27,7 @@ from weather.runs.formats import array_format, read_arrays, read_json
 
 # Each section, and the chapters whose headline the terminal shows after it is run.
 HEADLINES = {
+    "check": ["check"],
     "internal": ["classification"],
     "holdout": ["classification"],
     "xai": ["classification", "explanations"],
@@ -41,14 +44,16 @@ logger = logging.getLogger(__name__)
 class RunFolder:
     """The results of each section that was run."""
 
+    check: CheckResults | None
     classified: dict[str, ClassifyResults]
     audit: AuditResults | None
     transfer: TransferResults | None
     adaptation: AdaptResults | None
 
     def sections(self) -> Sections:
-        others = {"xai": self.audit, "transfer": self.transfer, "adda": self.adaptation}
-        return {**self.classified, **{name: results for name, results in others.items() if results}}
+        every: dict[str, Provenance | TransferResults | None] = {"check": self.check, **self.classified}
+        every |= {"xai": self.audit, "transfer": self.transfer, "adda": self.adaptation}
+        return {name: results for name, results in every.items() if results}
 
 
 def read_run_folder(out: Path) -> RunFolder:
@@ -58,6 +63,7 @@ def read_run_folder(out: Path) -> RunFolder:
 
     classified = {name: read(name, ClassifyResults) for name in ("internal", "holdout")}
     return RunFolder(
+        check=read("check", CheckResults),
         classified={name: results for name, results in classified.items() if results},
         audit=read("xai", AuditResults),
         transfer=read("transfer", TransferResults),
@@ -79,8 +85,9 @@ def _write(out: Path, just_run: str | None) -> None:
     answers = list(findings(run.classified, run.audit))
     if run.adaptation:
         answers += adaptation_findings(run.adaptation)
+    verdict = verdict_of(run.check) if run.check else None
     title = f"Weather audit: {next(iter(sections.values())).data.name}"
-    write_page(out / "report.html", title, chapters, answers, list(notices(sections)))
+    write_page(out / "report.html", title, chapters, answers, list(notices(sections)), verdict)
     for chapter in chapters:
         if just_run is None or chapter.id in HEADLINES[just_run]:
             for part in chapter.headline:
@@ -90,6 +97,8 @@ def _write(out: Path, just_run: str | None) -> None:
 
 def _chapters(out: Path, run: RunFolder) -> list[Chapter]:
     chapters = []
+    if run.check:
+        chapters.append(check_chapter(run.check, read_arrays(out / "check" / "pictures.npz")))
     if run.classified:
         examples = array_format(DataPictures).read(out / next(iter(run.classified)) / "pictures.npz")
         chapters += [data_chapter(run.classified, examples), classification_chapter(run.classified)]

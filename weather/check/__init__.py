@@ -1,0 +1,1 @@
+"""The verdict on a classifier: one short file a check, and protocol.py to run them."""
