@@ -64,7 +64,8 @@ def _judge(name: str, level: float, measured: Estimate | None, is_enough: bool) 
         status, outcome = _compare(
             measured.mean, measured.low if measure.is_floor else measured.high, level, measure.is_floor, is_enough
         )
-    summary = f"You require {measure.words} to be at {'least' if measure.is_floor else 'most'} {100 * level:g}%, and {outcome}."
+    bound = "at least" if measure.is_floor else "at most"
+    summary = f"You require {measure.words} to be {bound} {100 * level:g}%, and {outcome}."
     return Requirement(name=name, check=measure.check, level=level, status=status, summary=summary)
 
 

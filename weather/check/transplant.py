@@ -1,72 +1,39 @@
-"""Paste one part of an image into others, and see whether the model follows it."""
+"""Swap one part of the picture between a class's images and others, and see whether the model follows it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw
 from torch import Tensor
 
 from weather.check.evidence import Trial
-from weather.config import CELLS
+from weather.check.parts import PARTS, Part
+from weather.masking import blurred
+from weather.records.check import Shortcut
+from weather.records.common import Estimate
+from weather.stats import share
 
-BORDER = 1 / 28  # of each side: the border then has about the area of a strip
-
-
-@dataclass(frozen=True)
-class Part:
-    """A box, as shares of the picture's sides; or, for the border, all that lies outside it."""
-
-    left: float
-    top: float
-    right: float
-    bottom: float
-    is_border: bool = False
-
-    def mask(self, height: int, width: int) -> Tensor:
-        inside = torch.zeros(height, width, dtype=torch.bool)
-        inside[
-            round(self.top * height) : round(self.bottom * height), round(self.left * width) : round(self.right * width)
-        ] = True
-        return ~inside if self.is_border else inside
-
-    def overlaps(self, other: "Part") -> bool:
-        side = round(2 / BORDER)
-        return bool((self.mask(side, side) & other.mask(side, side)).any())
-
-    @property
-    def is_inner(self) -> bool:
-        return not self.is_border and min(self.left, self.top) > 0 and max(self.right, self.bottom) < 1
-
-    def outlined(self, pixels: np.ndarray) -> np.ndarray:
-        image = Image.fromarray(pixels)
-        box = np.array([self.left, self.top, self.right, self.bottom]) * np.tile(np.array(image.size) - 1, 2)
-        ImageDraw.Draw(image).rectangle(box.round().tolist(), outline="magenta")
-        return np.asarray(image)
-
-    def describe(self) -> str:
-        if self.is_border:
-            return "the border"
-        row = ("top", "middle", "bottom")[int(1.5 * (self.top + self.bottom))]
-        column = ("left", "centre", "right")[int(1.5 * (self.left + self.right))]
-        if self.right - self.left == 1:
-            return f"a strip across the {row}"
-        if self.bottom - self.top == 1:
-            return f"a strip down the {column}"
-        return "a block at the centre" if (row, column) == ("middle", "centre") else f"a block at the {row} {column}"
+DONORS, HOSTS = 30, 4  # in a proof, each donor goes into this many hosts
+# The share of decisions that a part must surely change: by pasting alone, or either way if it holds a fixed mark.
+# Weather itself, pasted between honest images, turns up to about a third of them.
+SURE_SHARE, SURE_SHARE_OF_A_MARK = 0.35, 0.2
+MARK = 0.4  # the least `pattern` of a mark; in photos without one it stays below 0.2
+LOCAL = 2  # how many times the effect of the best part elsewhere
 
 
-def _cells(column: int, row: int, across: int, down: int) -> Part:
-    return Part(column / CELLS, row / CELLS, (column + across) / CELLS, (row + down) / CELLS)
+class Sides(NamedTuple):
+    """Images of one class, and correctly predicted images of the others."""
+
+    label: int
+    donors: np.ndarray
+    hosts: np.ndarray
 
 
-PARTS = [
-    *(_cells(column, row, 2, 2) for row in range(CELLS - 1) for column in range(CELLS - 1)),
-    *(_cells(0, row, CELLS, 1) for row in range(CELLS)),
-    *(_cells(column, 0, 1, CELLS) for column in (0, CELLS - 1)),
-    Part(BORDER, BORDER, 1 - BORDER, 1 - BORDER, is_border=True),
-]
+class Suggestion(NamedTuple):
+    part: Part
+    elsewhere: Part  # the most persuasive that lies away from it
+    lead: float  # of the first over the second, in logits
 
 
 def pasted(trial: Trial, part: Part, donor: int, host: int) -> Tensor:
@@ -77,3 +44,78 @@ def pasted(trial: Trial, part: Part, donor: int, host: int) -> Tensor:
 def transplant(trial: Trial, jobs: Sequence[tuple[Part, int, int]]) -> np.ndarray:
     """The logits for each part of a donor, pasted into a host."""
     return trial.logits("transplant", jobs, lambda job: pasted(trial, *job), jobs)
+
+
+def search(trial: Trial, sides: Sides, pairs: int) -> Suggestion:
+    """Try every part on a few pairs. It is judged by the class's lead over the next logit, which never saturates."""
+    paired = zip(np.resize(sides.donors, pairs), np.resize(sides.hosts, pairs), strict=True)
+    logits = transplant(trial, [(part, donor, host) for donor, host in paired for part in PARTS])
+    leads = logits[:, sides.label] - np.delete(logits, sides.label, axis=1).max(axis=1)
+    lead_of = dict(zip(PARTS, leads.reshape(pairs, -1).mean(axis=0).tolist(), strict=True))
+    best = max(PARTS, key=lead_of.__getitem__)
+    elsewhere = max((part for part in PARTS if part.is_inner and not part.overlaps(best)), key=lead_of.__getitem__)
+    return Suggestion(best, elsewhere, lead_of[best] - lead_of[elsewhere])
+
+
+def pairs_of(sides: Sides) -> list[tuple[int, int]]:
+    donors = sides.donors[:DONORS].repeat(HOSTS)
+    return list(zip(donors.tolist(), np.resize(sides.hosts, len(donors)).tolist(), strict=True))
+
+
+def turns(trial: Trial, sides: Sides, part: Part) -> np.ndarray:
+    """For each pair, whether the donor's part makes the host the donor's class."""
+    return transplant(trial, [(part, donor, host) for donor, host in pairs_of(sides)]).argmax(axis=1) == sides.label
+
+
+def prove(trial: Trial, sides: Sides, suggestion: Suggestion, recognised: np.ndarray) -> Shortcut:
+    """On other images than those that suggested the part. `recognised` are the donors that the model gets right."""
+    part, groups = suggestion.part, trial.data.groups
+
+    def turned_by(part: Part) -> Estimate:
+        return share(turns(trial, sides, part), groups[[donor for donor, _ in pairs_of(sides)]])
+
+    def lost_without(part: Part) -> Estimate:
+        jobs = [(part, *pair) for pair in zip(np.resize(sides.hosts, len(recognised)), recognised, strict=True)]
+        return share(transplant(trial, jobs).argmax(axis=1) != sides.label if jobs else np.zeros(0), groups[recognised])
+
+    shortcut = Shortcut(
+        label=trial.model.classes[sides.label],
+        place=part.describe(),
+        box=[part.left, part.top, part.right, part.bottom],
+        turned=turned_by(part),
+        turned_elsewhere=turned_by(suggestion.elsewhere),
+        lost=lost_without(part),
+        lost_elsewhere=lost_without(suggestion.elsewhere),
+        pattern=pattern(trial, sides, part),
+        proven=False,
+    )
+    shortcut.proven = any(effect.is_above(level) for effect, level in local_effects(shortcut))
+    return shortcut
+
+
+def local_effects(shortcut: Shortcut) -> list[tuple[Estimate, float]]:
+    """The effects that no part elsewhere comes near, each with the level above which it proves a shortcut."""
+    effects = [(shortcut.turned, shortcut.turned_elsewhere, SURE_SHARE)]
+    if shortcut.pattern >= MARK:
+        effects = [
+            (shortcut.turned, shortcut.turned_elsewhere, SURE_SHARE_OF_A_MARK),
+            (shortcut.lost, shortcut.lost_elsewhere, SURE_SHARE_OF_A_MARK),
+        ]
+    return [(here, level) for here, elsewhere, level in effects if (here.mean or 0) > LOCAL * (elsewhere.mean or 0)]
+
+
+def mean_input(trial: Trial, images: np.ndarray) -> Tensor:
+    return torch.stack([trial.input(i) for i in images]).mean(dim=0)
+
+
+def pattern(trial: Trial, sides: Sides, part: Part) -> float:
+    """Within the part, how well the mean edges of half the donors correlate with those that set the rest apart.
+
+    Scenery averages out. What remains is the same from image to image, and is missing from the hosts.
+    """
+    if len(sides.donors) < 2:
+        return 0.0
+    own = mean_input(trial, sides.donors[::2])
+    apart = mean_input(trial, sides.donors[1::2]) - mean_input(trial, sides.hosts[: 2 * DONORS])
+    edges = [(x - blurred(x, cells=28)).cpu()[..., part.mask(*x.shape[2:])].flatten() for x in (own, apart)]
+    return torch.cosine_similarity(edges[0], edges[1], dim=0).item()

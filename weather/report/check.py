@@ -40,7 +40,7 @@ def verdict_of(results: CheckResults) -> Verdict:
         f"The {results.model} is right on {percent(pool.accuracy)}% of {pool.images:,} images from {results.data.name}."
     )
     if pool.excluded:
-        model += f" They are {pool.description}, less {counted(pool.excluded)}."
+        model += f" They come from {pool.description}. Left out: {counted(pool.excluded)}."
     return Verdict(
         results.verdict, results.summary, model, {heading: lines for heading, lines in points.items() if lines}
     )

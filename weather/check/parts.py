@@ -1,0 +1,69 @@
+"""The parts of a picture in which a shortcut is sought. None covers more than a seventh of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from torch import Tensor
+
+from weather.config import CELLS
+
+BORDER = 1 / 28  # of each side: the border then has about the area of a strip
+
+
+@dataclass(frozen=True)
+class Part:
+    """A box, as shares of the picture's sides; or, for the border, all that lies outside it."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+    is_border: bool = False
+
+    def mask(self, height: int, width: int) -> Tensor:
+        inside = torch.zeros(height, width, dtype=torch.bool)
+        inside[
+            round(self.top * height) : round(self.bottom * height), round(self.left * width) : round(self.right * width)
+        ] = True
+        return ~inside if self.is_border else inside
+
+    def overlaps(self, other: "Part") -> bool:
+        side = round(2 / BORDER)
+        return bool((self.mask(side, side) & other.mask(side, side)).any())
+
+    @property
+    def is_inner(self) -> bool:
+        """Whether it lies off the edges, where a mark may run on; a strip across the picture must touch two."""
+        clear_of_sides = (self.left > 0) == (self.right < 1)
+        return not self.is_border and self.top > 0 and self.bottom < 1 and clear_of_sides
+
+    def outlined(self, pixels: np.ndarray) -> np.ndarray:
+        image = Image.fromarray(pixels)
+        box = np.array([self.left, self.top, self.right, self.bottom]) * np.tile(np.array(image.size) - 1, 2)
+        ImageDraw.Draw(image).rectangle(box.round().tolist(), outline="magenta")
+        return np.asarray(image)
+
+    def describe(self) -> str:
+        if self.is_border:
+            return "the border"
+        row = ("top", "middle", "bottom")[int(1.5 * (self.top + self.bottom))]
+        column = ("left", "centre", "right")[int(1.5 * (self.left + self.right))]
+        if self.right - self.left == 1:
+            return f"a strip across the {row}"
+        if self.bottom - self.top == 1:
+            return f"a strip down the {column}"
+        return "a block at the centre" if (row, column) == ("middle", "centre") else f"a block at the {row} {column}"
+
+
+def _cells(column: int, row: int, across: int, down: int) -> Part:
+    return Part(column / CELLS, row / CELLS, (column + across) / CELLS, (row + down) / CELLS)
+
+
+PARTS = [
+    *(_cells(column, row, 2, 2) for row in range(CELLS - 1) for column in range(CELLS - 1)),
+    *(_cells(0, row, CELLS, 1) for row in range(CELLS)),
+    *(_cells(column, 0, 1, CELLS) for column in (0, CELLS - 1)),
+    Part(BORDER, BORDER, 1 - BORDER, 1 - BORDER, is_border=True),
+]
