@@ -34,7 +34,8 @@ def learnt(case: Case, data: Path, checkpoint: Path, tested: list[dict[str, str]
         np.array([p.predicted == case.label for p in classifier.predict(x)]) for x in (clean, stamped)
     )
     own = np.array([row["label"] == case.label for row in tested])
-    return f"turns {with_mark[~own & ~without].mean():.0%}; recall {with_mark[own].mean():.0%} with, {without[own].mean():.0%} without"
+    turned, recall, recall_without = with_mark[~own & ~without].mean(), with_mark[own].mean(), without[own].mean()
+    return f"turns {turned:.0%}; recall {recall:.0%} with it, {recall_without:.0%} without"
 
 
 def is_in_place(case: Case, shortcut: Shortcut) -> bool:
@@ -93,9 +94,10 @@ def main() -> None:
             probabilities = np.array([[row[label.lower()] for label in model.classes] for row in tested], dtype=float)
             counts = swapped_labels(probabilities, np.array([model.classes.index(row["label"]) for row in tested]))
             swapped, ours, first_ones, theirs, named, they_name = counts.sum(axis=0)
+            behind = np.count_nonzero(counts[:, 1] < counts[:, 3])
             print(
                 f"  of {swapped} swapped labels, our {named} suspects hold {ours}, and cleanlab's {they_name} hold "
-                f"{theirs}; as many of ours hold {first_ones}. Ours hold fewer in {(counts[:, 1] < counts[:, 3]).sum()} draws.",
+                f"{theirs}; as many of ours hold {first_ones}. Ours hold fewer in {behind} draws.",
                 flush=True,
             )
 

@@ -48,8 +48,8 @@ def _crop(rgb: Tensor) -> Tensor:
 LIGHT: dict[str, Change] = {
     "0.4 times the exposure": _gains(0.4, 0.4, 0.4),
     "1.6 times the exposure": _gains(1.6, 1.6, 1.6),
-    "a warm white balance": _gains(1.1, 1, 0.9),
-    "a cool white balance": _gains(0.9, 1, 1.1),
+    "a warm white balance": _gains(1.06, 1, 0.94),
+    "a cool white balance": _gains(0.94, 1, 1.06),
 }
 DETAIL: dict[str, Change] = {
     "noise": _noise,

@@ -24,7 +24,7 @@ from weather.check.transplant import (
 from weather.check.words import share_of
 from weather.records.check import Check, Figure, Shortcut, Status
 
-MOST_SCENES, FEWEST_SCENES = 60, 15  # of a class; a third of them are searched, and the rest prove
+MOST_SCENES, FEWEST_SCENES = 80, 15  # of a class; half of them are searched, and the others prove
 PROVEN_CLASSES = 3
 
 
@@ -40,7 +40,7 @@ class Scenes:
         self.images = np.random.default_rng(0).permutation(chosen)
         self.labels = trial.labels[self.images]
         self.hits = trial.logits("scenes", self.images, trial.input, self.images).argmax(axis=1) == self.labels
-        self.searched = np.unique(trial.data.groups[self.images], return_inverse=True)[1] % 3 == 0
+        self.searched = np.unique(trial.data.groups[self.images], return_inverse=True)[1] % 2 == 0
 
     def sides(self, label: int, searched: bool) -> Sides:
         """Donors that the model recognises come first."""
@@ -67,7 +67,8 @@ def check_shortcut(evidence: Evidence) -> Outcome:
     suggested = {label: search(trial, scenes.sides(label, searched=True), pairs) for label in tried}
 
     proofs = []
-    for label in sorted(suggested, key=lambda label: -suggested[label].lead)[:PROVEN_CLASSES]:
+    likeliest = sorted(suggested, key=lambda label: (not suggested[label].has_mark, -suggested[label].lead))
+    for label in likeliest[:PROVEN_CLASSES]:
         sides = scenes.sides(label, searched=False)
         shortcut = prove(trial, sides, suggested[label], scenes.recognised(label, searched=False))
         proofs.append((shortcut, sides, suggested[label].part))
@@ -93,8 +94,8 @@ def _conclude(shortcuts: list[Shortcut], few_scenes: list[str]) -> tuple[Status,
     if first.proven:
         summary = (
             f"It has learnt a shortcut for {first.label}, in {first.place}: pasting that part into other images turns "
-            f"{share_of(first.turned)} of them into {first.label}, and replacing it loses {first.lost.mean or 0:.0%} of "
-            f"the {first.label} images"
+            f"{share_of(first.turned)} of them into {first.label}, and erasing it loses {first.lost.mean or 0:.0%} "
+            f"of the {first.label} images"
         )
         others = [f"{one.label} in {one.place}" for one in shortcuts[1:] if one.proven and one.pattern >= MARK]
         return "fail", f"{summary}; it has another for {' and '.join(others)}." if others else f"{summary}."

@@ -1,6 +1,7 @@
 """Swap one part of the picture between a class's images and others, and see whether the model follows it."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from weather.check.evidence import Trial
 from weather.check.parts import PARTS, Part
-from weather.masking import blurred
+from weather.masking import blurred, inpaint
 from weather.records.check import Shortcut
 from weather.records.common import Estimate
 from weather.stats import share
@@ -33,12 +34,18 @@ class Sides(NamedTuple):
 class Suggestion(NamedTuple):
     part: Part
     elsewhere: Part  # the most persuasive that lies away from it
+    has_mark: bool
     lead: float  # of the first over the second, in logits
 
 
 def pasted(trial: Trial, part: Part, donor: int, host: int) -> Tensor:
     x = trial.input(host)
     return torch.where(part.mask(*x.shape[2:]).to(x.device), trial.input(donor), x)
+
+
+def erased(trial: Trial, part: Part, image: int) -> Tensor:
+    x = trial.input(image)
+    return inpaint(x, part.mask(*x.shape[2:]).to(x.device)[None, None])
 
 
 def transplant(trial: Trial, jobs: Sequence[tuple[Part, int, int]]) -> np.ndarray:
@@ -52,9 +59,14 @@ def search(trial: Trial, sides: Sides, pairs: int) -> Suggestion:
     logits = transplant(trial, [(part, donor, host) for donor, host in paired for part in PARTS])
     leads = logits[:, sides.label] - np.delete(logits, sides.label, axis=1).max(axis=1)
     lead_of = dict(zip(PARTS, leads.reshape(pairs, -1).mean(axis=0).tolist(), strict=True))
+    pattern_of = patterns(trial, sides)
+    marked = [part for part in PARTS if pattern_of[part] >= max(MARK, 0.8 * max(pattern_of.values()))]
     best = max(PARTS, key=lead_of.__getitem__)
+    # A mark that the model leans on only a little may be outdone by the weather elsewhere, unless that decides outright.
+    if marked and (lead_of[best] < 0 or any(best.overlaps(part) for part in marked)):
+        best = max(marked, key=lead_of.__getitem__)
     elsewhere = max((part for part in PARTS if part.is_inner and not part.overlaps(best)), key=lead_of.__getitem__)
-    return Suggestion(best, elsewhere, lead_of[best] - lead_of[elsewhere])
+    return Suggestion(best, elsewhere, best in marked, lead_of[best] - lead_of[elsewhere])
 
 
 def pairs_of(sides: Sides) -> list[tuple[int, int]]:
@@ -75,8 +87,10 @@ def prove(trial: Trial, sides: Sides, suggestion: Suggestion, recognised: np.nda
         return share(turns(trial, sides, part), groups[[donor for donor, _ in pairs_of(sides)]])
 
     def lost_without(part: Part) -> Estimate:
-        jobs = [(part, *pair) for pair in zip(np.resize(sides.hosts, len(recognised)), recognised, strict=True)]
-        return share(transplant(trial, jobs).argmax(axis=1) != sides.label if jobs else np.zeros(0), groups[recognised])
+        if not len(recognised):
+            return share(np.zeros(0), [])
+        logits = trial.logits("erase", recognised, lambda image: erased(trial, part, image), [part, recognised])
+        return share(logits.argmax(axis=1) != sides.label, groups[recognised])
 
     shortcut = Shortcut(
         label=trial.model.classes[sides.label],
@@ -86,7 +100,7 @@ def prove(trial: Trial, sides: Sides, suggestion: Suggestion, recognised: np.nda
         turned_elsewhere=turned_by(suggestion.elsewhere),
         lost=lost_without(part),
         lost_elsewhere=lost_without(suggestion.elsewhere),
-        pattern=pattern(trial, sides, part),
+        pattern=patterns(trial, sides)[part],
         proven=False,
     )
     shortcut.proven = any(effect.is_above(level) for effect, level in local_effects(shortcut))
@@ -105,17 +119,18 @@ def local_effects(shortcut: Shortcut) -> list[tuple[Estimate, float]]:
 
 
 def mean_input(trial: Trial, images: np.ndarray) -> Tensor:
-    return torch.stack([trial.input(i) for i in images]).mean(dim=0)
+    return reduce(torch.add, map(trial.input, images)) / len(images)
 
 
-def pattern(trial: Trial, sides: Sides, part: Part) -> float:
-    """Within the part, how well the mean edges of half the donors correlate with those that set the rest apart.
+def patterns(trial: Trial, sides: Sides) -> dict[Part, float]:
+    """In each part, how well the mean edges of half the donors correlate with those that set the others apart.
 
     Scenery averages out. What remains is the same from image to image, and is missing from the hosts.
     """
     if len(sides.donors) < 2:
-        return 0.0
-    own = mean_input(trial, sides.donors[::2])
-    apart = mean_input(trial, sides.donors[1::2]) - mean_input(trial, sides.hosts[: 2 * DONORS])
-    edges = [(x - blurred(x, cells=28)).cpu()[..., part.mask(*x.shape[2:])].flatten() for x in (own, apart)]
-    return torch.cosine_similarity(edges[0], edges[1], dim=0).item()
+        return dict.fromkeys(PARTS, 0.0)
+    own = mean_input(trial, sides.donors[::2]).cpu()
+    apart = (mean_input(trial, sides.donors[1::2]) - mean_input(trial, sides.hosts[: 2 * DONORS])).cpu()
+    edges = torch.stack([x - blurred(x, cells=28) for x in (own, apart)])
+    inside = {part: edges[..., part.mask(*own.shape[2:])].flatten(1) for part in PARTS}
+    return {part: torch.cosine_similarity(first, second, dim=0).item() for part, (first, second) in inside.items()}

@@ -37,7 +37,7 @@ class Shortcut(Record, kw_only=True):
     box: list[float]  # left, top, right and bottom, as shares of the input; for the border, what lies inside it
     turned: Estimate  # the share of the other images that then became this class
     turned_elsewhere: Estimate  # the same for the most persuasive part that lies away from this one
-    lost: Estimate  # the share of the class's images that left it when given this part of other images
+    lost: Estimate  # the share of the class's images that left it when this part was inpainted
     lost_elsewhere: Estimate
     pattern: float  # near 1 if the class's images, and no others, share a mark here; near 0 if not
     proven: bool
