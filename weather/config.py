@@ -16,6 +16,7 @@ BACKBONES = {
     "vgg16_bn": "features.34",
 }
 
+GROUPINGS = ("strict", "paper")
 HASH_RADIUS = 4
 SPLIT_SEED = 20261004
 PANEL_SEED = 20261005
@@ -26,6 +27,20 @@ MASKED_CELLS = (5, 10, 15, 25)
 HEADLINE_CELLS = 10  # the area at which the first paper compares fills
 RANDOM_TRIALS = 10
 RANDOMIZATION_CASES = 21
+
+METHODS = ("grad-cam", "ig-black", "ig-mean")
+REFERENCES = ("black", "mean")  # IG's, which are also the paper's two fills
+FILLS = (*REFERENCES, "blur", "inpaint")
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A resize to a square, "square" by stretching or "pad" between black bars, then (rgb - mean) / std."""
+
+    size: int = 224
+    resize: str = "square"
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
 
 
 @dataclass(frozen=True)
@@ -49,13 +64,13 @@ SOURCE_RECIPE = Recipe(
 
 
 @dataclass(frozen=True)
-class Study:
+class ClassifyConfig:
     """What `run_internal.py` and `run_holdout.py` fit, and where the model of `run_xai.py` comes from."""
 
     models: tuple[str, ...] = ("resnet18", "resnet50")
     seeds: tuple[int, ...] = (42, 43, 44)
-    epochs: int = 10
-    batch: int = 64
+    epochs: int = Recipe.epochs
+    batch: int = Recipe.batch
     size: int = 224
     resize: str = "square"  # "pad" adds a matched fit that keeps the aspect ratio
     weights: tuple[str, ...] = ()
@@ -68,7 +83,7 @@ class Study:
 
 
 @dataclass(frozen=True)
-class Checks:
+class AuditConfig:
     """The explanation audit (sections 3.4 and 3.5 of the first paper), and the controls that are run on request."""
 
     per_class: int = 10
@@ -85,6 +100,18 @@ class Checks:
             raise InputError(f"Node counts must be positive and rise, not {' '.join(map(str, self.nodes))}.")
         if self.node_change and len(self.nodes) < 2:
             raise InputError("The change between node counts needs two of them or more.")
+
+
+@dataclass(frozen=True)
+class CheckConfig:
+    """`weather check`"""
+
+    require: dict[str, float]
+    wanted_accuracy: float = 0.95  # for which a threshold of confidence is sought
+
+    def __post_init__(self) -> None:
+        if not 0 < self.wanted_accuracy <= 1:
+            raise InputError(f"The wanted accuracy must be a share such as 0.95, not {self.wanted_accuracy}.")
 
 
 @dataclass(frozen=True)
@@ -108,7 +135,7 @@ ADAPTATION_METHODS = ("source-only", *ADVERSARIAL, "adabn", "self-training", "au
 
 
 @dataclass(frozen=True)
-class Adaptation:
+class AdaptConfig:
     """The second paper, except that no target label is used unless `select` is "oracle"."""
 
     backbones: tuple[str, ...] = ("resnet50", "efficientnet_b0", "vgg16_bn", "densenet121")
@@ -131,6 +158,6 @@ class Adaptation:
 
 
 # The demo is the same code under a preset that fits a few minutes on two cores.
-DEMO_STUDY = Study(models=("resnet18",), seeds=(42, 43), epochs=3, batch=32, size=96)
-DEMO_CHECKS = Checks(per_class=1, max_errors=4, nodes=(32, 64, 128))
-DEMO_ADAPTATION = Adaptation(backbones=("resnet18",), seeds=(42, 43), size=96, epochs=4, adapt_epochs=3, batch=32)
+DEMO_CLASSIFY = ClassifyConfig(models=("resnet18",), seeds=(42, 43), epochs=3, batch=32, size=96)
+DEMO_AUDIT = AuditConfig(per_class=1, max_errors=4, nodes=(32, 64, 128, 256, 512, 1024))
+DEMO_ADAPT = AdaptConfig(backbones=("resnet18",), seeds=(42, 43), size=96, epochs=4, adapt_epochs=3, batch=32)
