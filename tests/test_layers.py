@@ -115,16 +115,16 @@ def vit(**options):
 
 
 def test_a_transformer_that_reads_one_corner_has_its_peak_there():
-    """Only the colour of the bottom left patch tells the class. The other patches have colours at random."""
-    model = vit(reg_tokens=2)
+    """Only the colour of the bottom left patch tells the class. A final norm would cancel the winning direction."""
+    model = vit(reg_tokens=2, final_norm=False)
 
     def batch(count):
-        labels, colours = torch.arange(count) % 2, 0.4 * torch.randn(count, 3, 3, 5)
-        colours[torch.arange(count), labels, 2, 0] += 2
-        return nn.functional.interpolate(colours, scale_factor=8), labels
+        labels, x = torch.arange(count) % 2, 0.3 * torch.randn(count, 3, 24, 40)
+        x[torch.arange(count), labels, 16:, :8] += 2
+        return x, labels
 
     optimiser = torch.optim.Adam(model.parameters(), 3e-3)
-    for _ in range(80):
+    for _ in range(60):
         x, labels = batch(16)
         optimiser.zero_grad()
         nn.functional.cross_entropy(model(x), labels).backward()

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import torch
 from torch import Tensor
 
 from weather.attribution import grad_cam
@@ -41,4 +40,8 @@ def layers_to_audit(model: Model, cam: str = "", classifier: str = "") -> Layers
     """Those that are not named are found from a pass over one image. Stops if the model cannot be audited."""
     if min(model.inputs.size) < CELLS:
         raise InputError(f"An input of {list(model.inputs.size)} pixels is too small for the {CELLS} x {CELLS} grid.")
-    return find_layers(model.network.cpu(), model.inputs.of(noise_image()).to(torch.device("cpu")), cam, classifier)
+    x, device = model.inputs.of(noise_image()).cpu(), next(model.network.parameters()).device
+    try:
+        return find_layers(model.network.cpu(), x, cam, classifier)
+    finally:
+        model.network.to(device)  # without acceleration, this very network makes the predictions

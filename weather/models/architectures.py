@@ -30,14 +30,15 @@ def head_name(model: nn.Module) -> str:
 
 
 def recognise(model: nn.Module) -> str | None:
-    """The torchvision architecture whose convolutions this model has, if any."""
+    """The torchvision architecture whose weights this model has, apart from its heads, if any."""
 
-    def convolutions(net: nn.Module) -> dict[str, torch.Size]:
-        return {name: weight.shape for name, weight in net.named_parameters() if weight.ndim == 4}
+    def trunk(net: nn.Module) -> dict[str, torch.Size]:
+        heads = ("fc.", "classifier.", "head", "AuxLogits.", "aux")
+        return {name: weight.shape for name, weight in net.named_parameters() if not name.startswith(heads)}
 
     for arch in models.list_models(models):
         if models.get_model_builder(arch).__module__ == type(model).__module__:
             with torch.random.fork_rng([]), torch.device("cpu" if arch.startswith("regnet") else "meta"):
-                if convolutions(models.get_model(arch)) == convolutions(model):
+                if trunk(models.get_model(arch)) == trunk(model):
                     return arch
     return None

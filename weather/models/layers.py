@@ -44,12 +44,16 @@ class _CannotServe(Exception):
     """Why a layer gives no Grad-CAM map."""
 
 
+class _NoGrid(_CannotServe):
+    """The layer's shape could hold a grid, but its values lie in none."""
+
+
 class _Reached(Exception):
     """Ends a forward pass at the layer that was wanted."""
 
 
 def find_layers(network: nn.Module, x: Tensor, cam: str = "", classifier: str = "") -> Layers:
-    """The layers of a network from `as_logits`, on the CPU, for one real input x [1, C, H, W].
+    """The layers of a network from `as_logits`, on the CPU, for one input x [1, C, H, W].
 
     Grad-CAM's layer is by default the last that runs once and whose positions still reach the logits, an enclosing
     module before its parts. In a ResNet that is the last stage. In a transformer that classifies by its class token
@@ -135,12 +139,20 @@ def _default_cam(network: nn.Module, x: Tensor, calls: list[_Call]) -> tuple[str
     runs = Counter(call.name for call in calls)
     # Keys and values each carry only a part of what attention reads from the patches.
     projections = tuple(f"{call.name}." for call in calls if hasattr(call.module, "in_features"))
-    for call in reversed(calls):
-        is_one_cell = call.output is not None and call.output.shape[2:] == (1, 1)
-        if runs[call.name] > 1 or is_one_cell or f"{call.name}.".startswith(projections):
-            continue
+    candidates = [
+        call
+        for call in reversed(calls)
+        if runs[call.name] == 1 and not f"{call.name}.".startswith(projections)
+        if call.output is not None and call.output.shape[2:] != (1, 1)
+    ]
+    while candidates:
+        call = candidates.pop(0)
         try:
             return call.name, _reshape_for(network, x, calls, call)
+        except _NoGrid:
+            # This block's parts may be side branches, so the layers before it come first.
+            if type(call.module) is not nn.Sequential:
+                candidates.sort(key=lambda other: other.name.startswith(f"{call.name}."))
         except _CannotServe:
             continue
     raise InputError(
@@ -185,7 +197,7 @@ def _reshape_for(network: nn.Module, x: Tensor, calls: list[_Call], call: _Call)
     if grid is None:
         if has_sides_of_maps:  # nothing speaks against the usual layout; a ReLU may be shut for this image
             return None
-        raise _CannotServe(f"its output {list(shape)} does not follow the image's rows and columns")
+        raise _NoGrid(f"its output {list(shape)} does not follow the image's rows and columns")
     if not _is_read(grid(call.gradient)):
         raise _CannotServe("its patches no longer reach the logits")
     return None if len(shape) == 4 and grid.channel_axis == 1 else grid

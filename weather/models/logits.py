@@ -19,7 +19,7 @@ _TOLERANCE = 1e-3  # far above float32's rounding, and far below any real differ
 
 
 def as_logits(network: nn.Module, x: Tensor, classes: Sequence[str]) -> nn.Module:
-    """An eval-mode copy on the CPU that returns logits [N, len(classes)]. `x` is a few real inputs [n, C, H, W].
+    """An eval-mode copy on the CPU that returns logits [N, len(classes)]. `x` is a few inputs [n, C, H, W].
 
     The copy has the network's own type and names, less any `DataParallel` or `torch.compile` around it, and is float32
     unless the network is float64. Where the network ends in a softmax or a sigmoid, the logits are that function's

@@ -15,6 +15,7 @@ from weather.errors import InputError
 from weather.models.architectures import build, recognise
 from weather.models.checkpoint import Checkpoint, is_checkpoint, read_checkpoint
 from weather.models.foreign import open_foreign
+from weather.models.libraries.common import check_preprocessing, describe
 from weather.models.logits import as_logits
 from weather.models.model import Model
 from weather.models.preprocessing import Transform, noise_image, preprocessor, refuse_random
@@ -41,7 +42,7 @@ def open_model(source: str | os.PathLike, options: ModelOptions, runtime: Runtim
     if is_checkpoint(Path(source)):
         checkpoint = read_checkpoint(Path(source))
         _refuse_contradictions(checkpoint, options, source)
-        model, preprocessing_words = from_checkpoint(checkpoint, runtime), _describe(checkpoint.info.preprocessing)
+        model, preprocessing_words = from_checkpoint(checkpoint, runtime), describe(checkpoint.info.preprocessing)
     else:
         foreign = open_foreign(os.fspath(source), **vars(options))
         network = _giving_logits(foreign.network, foreign.classes, foreign.preprocessing)
@@ -61,25 +62,21 @@ def from_module(
     module: nn.Module, classes: Sequence[str], preprocessing: Preprocessing | Transform, runtime: Runtime
 ) -> Model:
     """A copy of a user's module."""
-    if not isinstance(module, nn.Module):
-        raise InputError(f"The model must be a torch.nn.Module, not a {type(module).__name__}.")
-    if not isinstance(preprocessing, Preprocessing):
+    if isinstance(preprocessing, Preprocessing):
+        check_preprocessing(preprocessing.size, preprocessing.mean, preprocessing.std)
+    else:
         refuse_random(preprocessing)
     network = _giving_logits(module, classes, preprocessing)
     arch = recognise(network)
     constructor = partial(build, arch, len(classes)) if arch else None
     model = Model(network, arch or type(network).__name__, list(classes), preprocessing, runtime, constructor)
-    _announce(model, _describe(preprocessing) if isinstance(preprocessing, Preprocessing) else "its own preprocessing")
+    _announce(model, describe(preprocessing) if isinstance(preprocessing, Preprocessing) else "its own preprocessing")
     return model
 
 
 def _giving_logits(module: nn.Module, classes: Sequence[str], preprocessing: Preprocessing | Transform) -> nn.Module:
     probe = preprocessor(preprocessing, torch.device("cpu")).of(noise_image(0), noise_image(1))
     return as_logits(module, probe, classes)
-
-
-def _describe(steps: Preprocessing) -> str:
-    return f"a {steps.resize} resize to {steps.size} px, mean {list(steps.mean)} and std {list(steps.std)}"
 
 
 def _announce(model: Model, preprocessing_words: str) -> None:

@@ -133,7 +133,12 @@ class Custom(Preprocessor):
     def __init__(self, transform: Transform, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(device, dtype)
         self.transform = transform
-        self._shape = self.prepare(noise_image()).shape
+        try:
+            self._shape = self.prepare(noise_image()).shape
+        except InputError:
+            raise
+        except Exception as error:  # the user's own code may raise anything
+            raise InputError(f"preprocess fails on a PIL image in RGB ({type(error).__name__}: {error}).") from error
 
     def prepare(self, image: Image.Image) -> Tensor:
         x = self.transform(image)

@@ -39,9 +39,7 @@ class Request:
     def __post_init__(self) -> None:
         if self.class_names is not None:
             check_classes(self.class_names)
-        if self.size is not None and self.size < 1:
-            raise InputError(f"--size must be positive, not {self.size}.")
-        check_normalisation(self.mean, self.std)
+        check_preprocessing(self.size, self.mean, self.std)
 
     def classes(self, outputs: int, own: Sequence[str] = ()) -> list[str]:
         """The classes of a model with so many outputs, which may name its `own`."""
@@ -67,12 +65,14 @@ class Request:
         return given
 
 
-def check_normalisation(mean: Sequence[float] | None, std: Sequence[float] | None) -> None:
-    """Values for pixels from 0 to 255 would make every image look the same to the model."""
+def check_preprocessing(size: int | None, mean: Sequence[float] | None, std: Sequence[float] | None) -> None:
+    """A mean or std for pixels from 0 to 255 would make every image look the same to the model."""
+    if size is not None and size < 1:
+        raise InputError(f"--size must be positive, not {size}.")
     for option, values, limit in (("--mean", mean, 1), ("--std", std, 10)):
         if values is None:
             continue
-        if len(values) != 3 or not all(math.isfinite(value) for value in values):
+        if len(values) not in (1, 3) or not all(math.isfinite(value) for value in values):
             raise InputError(f"{option} needs three numbers, for red, green and blue, not {_numbers(values)}.")
         if max(values) > limit:
             raise InputError(
@@ -88,6 +88,10 @@ def saved_outputs(model: nn.Module, state: State, classes: int) -> int:
     saved = own_keys(model, state)
     heads = [key for key, weight in model.named_parameters() if weight.ndim > 1 and len(weight) == classes]
     return len(saved[heads[-1]]) if heads and heads[-1] in saved else classes
+
+
+def describe(steps: Preprocessing) -> str:
+    return f"a {steps.resize} resize to {steps.size} x {steps.size}, {normalisation_words(steps.mean, steps.std)}"
 
 
 def normalisation_words(mean: Sequence[float], std: Sequence[float]) -> str:

@@ -9,7 +9,7 @@ from torchvision import models
 
 from weather.config import BACKBONES, IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from weather.errors import InputError
-from weather.models.libraries.common import ForeignModel, Request, first_line, normalisation_words, saved_outputs
+from weather.models.libraries.common import ForeignModel, Request, describe, first_line, saved_outputs
 from weather.models.states import State, load_exactly, own_keys
 
 MAY_TRANSFORM_INPUT = ("inception_v3", "googlenet")
@@ -54,11 +54,12 @@ def open_state(request: Request, state: State, arch: str, transform_input: bool 
 
     mean = IMAGENET_MEAN if request.mean is None else tuple(request.mean)
     std = IMAGENET_STD if request.std is None else tuple(request.std)
-    words = f"a square resize to {size} x {size}, {normalisation_words(mean, std)}"
+    steps = Preprocessing(size, "square", mean, std)
+    words = describe(steps)
     if transform_input is not None:
         words += f", transform_input {'on' if transform_input else 'off'}"
     constructor = partial(_build, arch, outputs, options, one_layer_head)
-    return ForeignModel(network, arch, classes, Preprocessing(size, "square", mean, std), words, constructor)
+    return ForeignModel(network, arch, classes, steps, words, constructor)
 
 
 def _own_size(arch: str, state: State) -> int:
