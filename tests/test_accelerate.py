@@ -3,6 +3,7 @@
 import copy
 import io
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -212,6 +213,18 @@ def test_moving_a_used_copy_or_turning_onednn_off_changes_nothing():
     assert_same_function(torch.load(io.BytesIO(buffer.getvalue()), weights_only=False), model, x)
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
         assert_same_function(fast, model, x)
+
+
+@pytest.mark.parametrize("name", ["_convolution_pointwise", "_reorder_convolution_weight", "functorch"])
+def test_a_missing_private_operator_changes_nothing(monkeypatch, name):
+    if name == "functorch":
+        monkeypatch.delattr(torch._C, "_are_functorch_transforms_active")
+    else:
+        others = {"_convolution_pointwise", "_reorder_convolution_weight"} - {name}
+        remaining = SimpleNamespace(**{other: getattr(torch.ops.mkldnn, other) for other in others})
+        monkeypatch.setattr(torch.ops, "mkldnn", remaining)
+    model, x = small_net(), torch.randn(4, 3, 32, 32)
+    assert error(accelerate(model)(x), model(x)) < 1e-5
 
 
 def test_empty_batches_and_function_transforms():

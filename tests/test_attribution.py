@@ -3,6 +3,7 @@ import copy
 import subprocess
 import sys
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from weather import demo
+from weather.accelerate import accelerate
 from weather.attribution import exact_eval, gauss_legendre, grad_cam, integrated_gradients
 from weather.config import Preprocessing
 from weather.errors import InputError
@@ -153,14 +155,54 @@ def test_an_input_equal_to_its_reference_gets_zeros():
 def test_neither_chunks_nor_the_affine_shortcut_change_the_result(chunk, seed):
     net, x = small_net(seed).double().eval(), X.double()
     expected = integrated_gradients(lambda x: net(x), x, x.flip(0), nodes=(16,), chunk=16)
-    torch.testing.assert_close(integrated_gradients(net, x, x.flip(0), nodes=(16,), chunk=chunk), expected)
+    for model in (net, accelerate(net)):
+        torch.testing.assert_close(integrated_gradients(model, x, x.flip(0), nodes=(16,), chunk=chunk), expected)
 
 
-def test_a_hook_on_the_first_layer_is_honoured():
-    net = small_net().double().eval()
-    net[0].register_forward_hook(lambda module, inputs, output: output**2)
-    expected = integrated_gradients(lambda x: net(x), X.double(), 0.0, nodes=(8,))
-    torch.testing.assert_close(integrated_gradients(net, X.double(), 0.0, nodes=(8,)), expected)
+def hook(layer):
+    layer.register_forward_hook(lambda module, inputs, output: output**2)
+
+
+def patch(layer):
+    layer.forward = types.MethodType(lambda self, x: nn.Conv2d.forward(self, x) ** 2, layer)
+
+
+@pytest.mark.parametrize("change", [hook, patch])
+def test_a_changed_first_layer_is_honoured(change):
+    net, changed_later = small_net().double().eval(), accelerate(small_net().double())
+    change(net[0])
+    change(changed_later[0])
+    for model in (net, accelerate(net), changed_later):
+        expected = integrated_gradients(model.__call__, X.double(), 0.0, nodes=(8,))
+        torch.testing.assert_close(integrated_gradients(model, X.double(), 0.0, nodes=(8,)), expected)
+
+
+def test_an_accelerated_model_runs_its_first_layer_once_a_path(monkeypatch):
+    fast, forward, images = accelerate(small_net()), nn.Conv2d.forward, []
+
+    def counting(layer, x):
+        if layer.in_channels == 3:
+            images.append(len(x))
+        return forward(layer, x)
+
+    monkeypatch.setattr(nn.Conv2d, "forward", counting)
+    integrated_gradients(fast, X[:1], 0.0, nodes=64)
+    assert sum(images) < 8
+
+
+def test_grad_cam_takes_the_first_of_a_tuple_and_reshapes_it():
+    class Tokens(nn.Module):
+        def forward(self, maps):
+            return maps.flatten(2).mT, maps.shape
+
+    class Maps(nn.Module):
+        def forward(self, pair):
+            return pair[0].mT.reshape(pair[1])
+
+    net = small_net()
+    with_tokens = nn.Sequential(net[:4], Tokens(), Maps(), net[4:])
+    cam = grad_cam(with_tokens, X, with_tokens[1], reshape=lambda tokens: tokens.mT.unflatten(2, (5, 8)))
+    torch.testing.assert_close(cam, grad_cam(net, X, net[3]))
 
 
 def test_memory_does_not_grow_with_the_nodes():

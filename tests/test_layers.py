@@ -36,15 +36,10 @@ def windows(maps):
     return maps.unfold(2, 2, 2).unfold(3, 2, 2).flatten(4).flatten(2, 3).permute(0, 2, 3, 1)
 
 
-def arranged(arrange, channels=8):
+def arranged(arrange):
     """Layer 1 rearranges the feature maps of layer 0, and every value of it reaches the logits."""
-    return nn.Sequential(
-        nn.Conv2d(3, channels, 4, 4),
-        Apply(arrange),
-        Apply(lambda z: z.sin().reshape(1, -1)[:, None]),
-        nn.Flatten(),
-        nn.LazyLinear(3),
-    )
+    flatten = Apply(lambda z: z.sin().reshape(1, -1))
+    return nn.Sequential(nn.Conv2d(3, 8, 4, 4), Apply(arrange), flatten, nn.LazyLinear(3))
 
 
 def ready(net, x):
@@ -110,31 +105,34 @@ def test_tokens_that_respond_to_the_whole_image_are_followed_back():
     assert (found.cam, found.reshape.first_patch, found.reshape.height, found.reshape.width) == ("4", 1, 4, 6)
 
 
+def test_channels_last_maps_with_the_sides_of_earlier_ones():
+    merge = Apply(lambda maps: maps[:, :, ::2, ::2].permute(0, 2, 3, 1))  # [N, 8, 4, 8] -> [N, 2, 4, 8]
+    x = torch.randn(1, 3, 16, 32)
+    assert find_layers(ready(arranged(merge), x), x).reshape.channel_axis == 3
+
+
 def vit(**options):
     return timm.models.VisionTransformer((24, 40), 8, num_classes=2, embed_dim=24, depth=2, num_heads=2, **options)
 
 
-def test_a_transformer_that_reads_one_corner_has_its_peak_there():
-    """Only the colour of the bottom left patch tells the class. A final norm would cancel the winning direction."""
-    model = vit(reg_tokens=2, final_norm=False)
+@pytest.mark.parametrize("corner", [(0, 0), (0, 4), (2, 0), (2, 4)])
+def test_a_transformer_decided_by_one_corner_has_its_peak_there(corner):
+    """Built by hand: the last attention averages the patches' colours into the class token, and the head reads that."""
+    model = vit(reg_tokens=2).eval().requires_grad_(False)
+    embedding, attention = model.patch_embed.proj, model.blocks[-1].attn
+    embedding.weight.zero_()
+    embedding.weight[0, 0] = embedding.weight[1, 1] = 1 / 64
+    embedding.bias[2:4] = torch.tensor([3.0, -3.0])
+    attention.qkv.weight[48:] = attention.proj.weight[:] = torch.eye(24)
+    model.head.weight[:] = torch.eye(2, 24)
 
-    def batch(count):
-        labels, x = torch.arange(count) % 2, 0.3 * torch.randn(count, 3, 24, 40)
-        x[torch.arange(count), labels, 16:, :8] += 2
-        return x, labels
-
-    optimiser = torch.optim.Adam(model.parameters(), 3e-3)
-    for _ in range(60):
-        x, labels = batch(16)
-        optimiser.zero_grad()
-        nn.functional.cross_entropy(model(x), labels).backward()
-        optimiser.step()
-    x, labels = batch(20)
-    assert model.eval()(x).argmax(dim=1).equal(labels)
+    row, column = corner
+    x = 0.3 * torch.randn(2, 3, 24, 40)
+    x[[0, 1], [0, 1], 8 * row : 8 * row + 8, 8 * column : 8 * column + 8] += 2
+    assert model(x).argmax(dim=1).tolist() == [0, 1]
     layers = find_layers(model, x[:1])
     cam = grad_cam(model, x, model.get_submodule(layers.cam), reshape=layers.reshape)
-    assert cam.shape == (20, 3, 5)
-    assert (cam.flatten(1).argmax(dim=1) == 2 * 5).sum() >= 18
+    assert cam.shape == (2, 3, 5) and cam.flatten(1).argmax(dim=1).tolist() == [5 * row + column] * 2
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,19 @@ def test_without_a_constructor_no_value_survives_either():
     assert reset[1].running_var.eq(1).all() and not reset[1].running_mean.any() and reset[1].num_batches_tracked == 0
 
 
+def test_no_branch_starts_shut():
+    def constructor():
+        model = nn.Sequential(nn.BatchNorm2d(4), nn.Linear(4, 3))
+        model.layer_scale = nn.Parameter(torch.full((4, 1, 1), 1e-6))
+        for parameter in (model[0].weight, model[1].weight):
+            nn.init.zeros_(parameter)
+        return model
+
+    reset = reset_copy(constructor(), constructor=constructor)
+    assert min(p.std() for p in (reset.layer_scale, reset[0].weight, reset[1].weight)) > 0.1
+    assert not reset[0].bias.any()
+
+
 def test_a_classifier_reset_changes_nothing_else():
     model = trained(resnet())
     reset = reset_copy(model, ["fc"], constructor=resnet).state_dict()
