@@ -120,9 +120,10 @@ def test_a_transformer_decided_by_one_corner_has_its_peak_there(corner):
     """Built by hand: the last attention averages the patches' colours into the class token, and the head reads that."""
     model = vit(reg_tokens=2).eval().requires_grad_(False)
     embedding, attention = model.patch_embed.proj, model.blocks[-1].attn
-    embedding.weight.zero_()
+    for parameter in (embedding.weight, model.pos_embed, *model.blocks[0].parameters()):
+        parameter.zero_()
     embedding.weight[0, 0] = embedding.weight[1, 1] = 1 / 64
-    embedding.bias[2:4] = torch.tensor([3.0, -3.0])
+    embedding.bias[:4] = torch.tensor([0, 0, 3, -3])
     attention.qkv.weight[48:] = attention.proj.weight[:] = torch.eye(24)
     model.head.weight[:] = torch.eye(2, 24)
 

@@ -71,10 +71,11 @@ def test_the_audit_reports_the_models_own_probabilities(tmp_path, quick, make):
     for i in range(6):
         put(tmp_path / "data" / classes[i % len(classes)] / f"{i}.png", scene(i, i))
     weather.audit_model(model, tmp_path / "data", out=tmp_path / "out", preprocess=wide, **SMALL)
+    reported = {row["path"]: float(row["probability"]) for row in rows(tmp_path / "out/xai/masking.csv")}
     for row in rows(tmp_path / "out/xai/panel.csv"):
         own = probabilities(model(wide(Image.open(tmp_path / "data" / row["path"]))[None])[0])
         assert row["predicted"] == classes[own.argmax()]
-        assert float(row["probability"]) == pytest.approx(own.max().item(), abs=1e-4)
+        assert reported[row["path"]] == pytest.approx(own.max().item(), abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -66,8 +66,7 @@ def _draw(parameter: Tensor) -> None:
 
 
 def _starts_shut(parameter: Tensor) -> bool:
-    values = parameter.unique()
-    return len(values) == 1 and abs(values.item()) < 0.01
+    return parameter.numel() > 0 and bool(parameter.min() == parameter.max() and parameter.max().abs() < 0.01)
 
 
 def spearman(a: Tensor | np.ndarray, b: Tensor | np.ndarray) -> float:

@@ -152,7 +152,8 @@ def _default_cam(network: nn.Module, x: Tensor, calls: list[_Call]) -> tuple[str
         except _NoGrid:
             # This block's parts may be side branches, so the layers before it come first.
             if type(call.module) is not nn.Sequential:
-                candidates.sort(key=lambda other: other.name.startswith(f"{call.name}."))
+                parts = [other for other in candidates if other.name.startswith(f"{call.name}.")]
+                candidates = [other for other in candidates if other not in parts] + parts
         except _CannotServe:
             continue
     raise InputError(
