@@ -121,12 +121,14 @@ def paired_difference(hits: np.ndarray, other_hits: np.ndarray, groups: Values, 
 
 
 def balanced_share(hits: np.ndarray, groups: Values, labels: np.ndarray) -> Estimate:
-    """`share`, with every class that occurs weighing the same: for hits, the macro recall."""
-    weights = class_weights(labels)[labels].astype(float)
-    sizes = np.bincount(np.unique(groups, return_inverse=True)[1], weights)
-    mean = float(np.average(hits, weights=weights))
-    low, high = _exact_interval(mean, sizes, TAIL)
-    return Estimate(mean=mean, sd=None, n=len(hits), groups=len(sizes), low=low, high=high)
+    """The mean of each class's `share`, their intervals joined by MOVER: for hits, the macro recall."""
+    group_of = np.asarray(groups)
+    by_class = [share(hits[labels == label], group_of[labels == label]) for label in np.unique(labels)]
+    means, lows, highs = np.array([(one.mean, one.low, one.high) for one in by_class], dtype=float).T
+    mean = float(means.mean())
+    low = mean - float(np.linalg.norm(means - lows)) / len(means)
+    high = mean + float(np.linalg.norm(highs - means)) / len(means)
+    return Estimate(mean=mean, sd=None, n=len(hits), groups=len(np.unique(group_of)), low=low, high=high)
 
 
 def unpaired_difference(first: Estimate, second: Estimate) -> Estimate:

@@ -34,6 +34,10 @@ class Part:
         return bool((self.mask(side, side) & other.mask(side, side)).any())
 
     @property
+    def is_block(self) -> bool:
+        return max(self.right - self.left, self.bottom - self.top) < 0.5
+
+    @property
     def is_inner(self) -> bool:
         """Whether it lies off the edges, where a mark may run on; a strip across the picture must touch two."""
         clear_of_sides = (self.left > 0) == (self.right < 1)

@@ -103,10 +103,10 @@ def verdict(checks: Sequence[Check], requirements: Sequence[Requirement]) -> tup
     return "pass", "No defect was found."
 
 
-def score(store: Store, model: Model, data: Collection, pool: Pool) -> Evidence:
+def score(store: Store, model: Model, data: Collection, pool: Pool, role: str = "model") -> Evidence:
     """The first chunk is run on every call, to show that the model still computes what the saved work rests on."""
     first, *others = np.split(pool.indices, range(CHUNK, len(pool.indices), CHUNK))
-    key = digest([model.conditions(), pool.indices.tolist()])[:16]
+    key = f"{role}-{digest([model.conditions(), pool.indices.tolist()])[:16]}"
     behaviour = pin_behaviour(store, model, data, first, with_gradient=False, name=f"scores/{key}.npz")
 
     def run(chunk: np.ndarray) -> Logits:
@@ -126,7 +126,7 @@ def score_other(store: Store, other: Model, data: Collection, pool: Pool) -> Evi
     shared = pool.without(unseen.reasons != "", "seen by the other model, or not of its classes")
     resized = copy.copy(data)
     resized.pixels = data.resized(*other.cached_as)
-    return score(store, other, resized, shared)
+    return score(store, other, resized, shared, "other")
 
 
 def leaked_test_images(model: Model, data: Collection, pool: Pool) -> Pool:

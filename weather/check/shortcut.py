@@ -80,6 +80,7 @@ def check_shortcut(evidence: Evidence) -> Outcome:
     status, summary = _conclude(shortcuts, few)
     axis = "share of other images that the pasted part turns into the class, against the best part elsewhere"
     check = Check(name="shortcut", status=status, summary=summary, axis=axis, shortcuts=shortcuts)
+    check.weak = any(map(_is_suspicious, shortcuts))
     for shortcut in shortcuts:
         name = f"{shortcut.label}: {shortcut.place}"
         check.figures.append(Figure(name=name, estimate=shortcut.turned, reference=shortcut.turned_elsewhere.mean))
@@ -94,20 +95,29 @@ def _conclude(shortcuts: list[Shortcut], few_scenes: list[str]) -> tuple[Status,
     if first.proven:
         summary = (
             f"It has learnt a shortcut for {first.label}, in {first.place}: pasting that part into other images turns "
-            f"{share_of(first.turned)} of them into {first.label}, and erasing it loses {first.lost.mean or 0:.0%} "
-            f"of the {first.label} images"
+            f"{share_of(first.turned)} of them into {first.label}"
         )
+        if first.lost.is_above(0.1):
+            summary += f", and erasing it loses {first.lost.mean:.0%} of the {first.label} images"
         others = [f"{one.label} in {one.place}" for one in shortcuts[1:] if one.proven and one.pattern >= MARK]
         return "fail", f"{summary}; it has another for {' and '.join(others)}." if others else f"{summary}."
-    for one in shortcuts:
-        if any((effect.mean or 0) > level for effect, level in local_effects(one)):
-            return "undecided", f"More images would show whether {one.place} is a shortcut: it {_turns(one)}."
+    suspicious = [one for one in shortcuts if _is_suspicious(one)]
+    if suspicious:
+        one = suspicious[0]
+        mark = ", where its images share a mark," if one.pattern >= MARK else ""
+        return "undecided", f"It may have a shortcut for {one.label}: {one.place}{mark} {_turns(one)}."
     if few_scenes:
         return "undecided", f"There are too few scenes to rule out a shortcut for {', '.join(few_scenes)}."
     return (
         "pass",
         f"No small, fixed part of the picture decides a class: the strongest, {first.place}, {_turns(first)}.",
     )
+
+
+def _is_suspicious(shortcut: Shortcut) -> bool:
+    """Whether more images might prove it. A mark counts from half its level, as a part may hold only some of it."""
+    allowance = 2 if shortcut.pattern >= MARK else 1
+    return any((effect.mean or 0) > level / allowance for effect, level in local_effects(shortcut))
 
 
 def _turns(shortcut: Shortcut) -> str:

@@ -1,6 +1,6 @@
 """Swap one part of the picture between a class's images and others, and see whether the model follows it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -61,12 +61,18 @@ def search(trial: Trial, sides: Sides, pairs: int) -> Suggestion:
     lead_of = dict(zip(PARTS, leads.reshape(pairs, -1).mean(axis=0).tolist(), strict=True))
     pattern_of = patterns(trial, sides)
     marked = [part for part in PARTS if pattern_of[part] >= max(MARK, 0.8 * max(pattern_of.values()))]
-    best = max(PARTS, key=lead_of.__getitem__)
+    best = _most_persuasive(PARTS, lead_of)
     # A mark that the model leans on only a little may be outdone by the weather elsewhere, unless that decides outright.
     if marked and (lead_of[best] < 0 or any(best.overlaps(part) for part in marked)):
-        best = max(marked, key=lead_of.__getitem__)
+        best = _most_persuasive(marked, lead_of)
     elsewhere = max((part for part in PARTS if part.is_inner and not part.overlaps(best)), key=lead_of.__getitem__)
     return Suggestion(best, elsewhere, best in marked, lead_of[best] - lead_of[elsewhere])
+
+
+def _most_persuasive(parts: Sequence[Part], lead_of: Mapping[Part, float]) -> Part:
+    """A block names the place more exactly than a strip, so it is preferred if it does nearly as much."""
+    usual = np.median(list(lead_of.values()))
+    return max(parts, key=lambda part: (lead_of[part] - usual) * (1 if part.is_block else 0.9))
 
 
 def pairs_of(sides: Sides) -> list[tuple[int, int]]:
