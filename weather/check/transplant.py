@@ -62,7 +62,7 @@ def search(trial: Trial, sides: Sides, pairs: int) -> Suggestion:
     pattern_of = patterns(trial, sides)
     marked = [part for part in PARTS if pattern_of[part] >= max(MARK, 0.8 * max(pattern_of.values()))]
     best = _most_persuasive(PARTS, lead_of)
-    # A mark that the model leans on only a little may be outdone by the weather elsewhere, unless that decides outright.
+    # A mark that counts only a little may be outdone by the weather elsewhere. It yields to a part that decides.
     if marked and (lead_of[best] < 0 or any(best.overlaps(part) for part in marked)):
         best = _most_persuasive(marked, lead_of)
     elsewhere = max((part for part in PARTS if part.is_inner and not part.overlaps(best)), key=lead_of.__getitem__)
