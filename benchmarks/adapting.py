@@ -11,19 +11,21 @@ from torch import Tensor, nn
 from benchmarks.harness import Row
 from benchmarks.inputs import CLASSES, DEVICE, close, network
 from weather import adversarial, demo
-from weather.adapt.loop import adapt
-from weather.adapt.methods import BETAS, DISCRIMINATOR_STEPS, new_method
+from weather.adapt.adda import BETAS, DISCRIMINATOR_STEPS, adversarial_methods
+from weather.adapt.loop import run_method
 from weather.adapt.problem import Problem
 from weather.adapt.stages import split_stages
-from weather.config import Adaptation
-from weather.models.inputs import Images, Preprocessing
+from weather.config import AdaptConfig, Preprocessing
+from weather.models.preprocessing import Images, normalise, reader, to_rgb
+from weather.models.runtime import Runtime
 
 SIZE, COUNT = 128, 2048 if DEVICE.type == "cuda" else 256
-SETTINGS = Adaptation(adapt_epochs=8, confidence=0.0)  # every image passes the gate, which is our slowest case
+SETTINGS = AdaptConfig(adapt_epochs=8, confidence=0.0)  # every image passes the gate, which is our slowest case
+WA_ADDA = adversarial_methods(SETTINGS)["wa-adda"]
 
 
 def plain_loop(problem: Problem, epochs: int) -> nn.Module:
-    models = [copy.deepcopy(problem.model).requires_grad_(False).to(memory_format=torch.channels_last) for _ in "st"]
+    models = [copy.deepcopy(problem.network).requires_grad_(False).to(memory_format=torch.channels_last) for _ in "st"]
     source, target = (split_stages(model, problem.arch) for model in models)
     judge = adversarial.ConditionedDiscriminator(512, len(CLASSES)).to(DEVICE)
     trained = (judge, target.tail.requires_grad_())
@@ -55,7 +57,7 @@ def plain_loop(problem: Problem, epochs: int) -> nn.Module:
 
 class FixedViews(Problem):
     def view(self, images: Images, indices: np.ndarray, strong: bool = False) -> Tensor:
-        return self.preprocessing(images[indices] // (1 + strong), self.device)
+        return normalise(to_rgb(images[indices] // (2 if strong else 1), self.device), self.preprocessing)
 
 
 def take_the_same_step(problem: Problem) -> bool:
@@ -64,10 +66,10 @@ def take_the_same_step(problem: Problem) -> bool:
     one_batch = replace(problem, target_features=problem.target_features[: SETTINGS.batch])
     fixed = FixedViews(**vars(replace(one_batch, source_indices=0 * labels.numpy(), source_labels=labels)))
     torch.manual_seed(0)
-    ours = new_method("wa-adda", fixed, SETTINGS, torch.ones(SETTINGS.batch))
+    ours = WA_ADDA(fixed, torch.ones(SETTINGS.batch))
     ours.train_epoch()
     torch.manual_seed(0)
-    before, *after = (model.layer4[1].conv1.weight for model in (problem.model, ours.model, plain_loop(fixed, 1)))
+    before, *after = (model.layer4[1].conv1.weight for model in (problem.network, ours.network, plain_loop(fixed, 1)))
     return close(after[0] - before, after[1] - before, 0.1)
 
 
@@ -75,15 +77,27 @@ def rows() -> Iterator[Row]:
     source, target = np.split(np.array([demo.render(frame, SIZE, SIZE)[0] for frame in demo.domains(COUNT)]), 2)
     model, steps, labels = network("resnet18", "mlp"), Preprocessing(SIZE), torch.arange(COUNT) % len(CLASSES)
     with torch.no_grad():
-        z_source, z_target = (split_stages(model, "resnet18").encoder(steps(x, DEVICE)).cpu() for x in (source, target))
+        encoder = split_stages(model, "resnet18").encoder
+        z_source, z_target = (encoder(reader(x, steps, DEVICE)(np.arange(COUNT))).cpu() for x in (source, target))
     problem = Problem(
-        model, "resnet18", steps, DEVICE, source, np.arange(COUNT), labels, z_source, target, z_target, labels, True
+        model,
+        "resnet18",
+        steps,
+        Runtime(DEVICE),
+        source,
+        np.arange(COUNT),
+        labels,
+        z_source,
+        target,
+        z_target,
+        labels,
+        True,
     )
     yield Row(
         f"Eight WA-ADDA epochs, resnet18, {SIZE} px, {COUNT} images",
         "Plain loop over both encoders",
         2,
-        lambda: adapt("wa-adda", replace(problem), SETTINGS, seed=0),
+        lambda: run_method(WA_ADDA, replace(problem), seed=0),
         lambda: plain_loop(problem, SETTINGS.adapt_epochs),
         lambda *_: take_the_same_step(problem),
         1,

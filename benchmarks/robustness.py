@@ -10,14 +10,19 @@ import numpy as np
 import torch
 
 from run_adda import parse_options
-from weather.adapt.loop import adapt, macro_accuracy
-from weather.adapt.section import AdaptationSection
-from weather.adapt.selection import best
+from weather.adapt.domains import list_domains, prepare_domains
+from weather.adapt.loop import run_method
+from weather.adapt.ours import our_methods
+from weather.adapt.problem import Problem
+from weather.adapt.protocol import freeze_domains, label_target, load_problem, train_sources
+from weather.adapt.selection import macro_accuracy
 from weather.adapt.stages import split_stages
-from weather.cli.options import settings_from
-from weather.config import Adaptation
-from weather.data.domains import list_domains, prepare_domains
+from weather.adapt.teacher import teach
+from weather.cli.options import config_from
+from weather.config import AdaptConfig
+from weather.models.runtime import choose_runtime
 from weather.models.weights import SECOND_PAPER, pretrained
+from weather.records.adapt import Features
 from weather.runs.folder import open_run
 
 
@@ -34,32 +39,31 @@ def parts(labels: np.ndarray, classes: list[str], seed: int) -> Iterator[tuple[s
         yield f"no {name}", np.flatnonzero((labels >= 0) & (labels != label))
 
 
-def gains(section: AdaptationSection, arch: str, seed: int) -> Iterator[tuple[str, float]]:
-    whole, classes = section.problem(arch, seed), section.domains.source.classes
-    labels = section.domains.target.labels_in(classes)
-    for name, part in parts(labels, classes, seed):
-        features = whole.target_features[part]
-        teacher = section.teacher(arch, features, split_stages(whole.model, arch).head(features).detach(), part)
-        problem = replace(whole, target_features=features, pseudo_labels=teacher.labels)
-        found = adapt("self-training", problem, section.settings, seed)
-        before, after = (macro_accuracy(labels[part], found.predictions[epoch]) for epoch in (0, best(found.history)))
-        yield name, 100 * (after - before)
+def gain(whole: Problem, described: Features, labels: np.ndarray, part: np.ndarray, config: AdaptConfig) -> float:
+    features = whole.target_features[part]
+    logits = split_stages(whole.network, whole.arch).head(features).detach()
+    source, target = torch.from_numpy(described.source), torch.from_numpy(described.target[part])
+    teacher = teach(source, whole.source_labels, target, features, logits)
+    problem = replace(whole, target_features=features, pseudo_labels=teacher.labels)
+    adapted = run_method(our_methods(config)["self-training"], problem, seed=0)
+    before, after = (macro_accuracy(labels[part], adapted.predictions[epoch]) for epoch in (0, adapted.epoch))
+    return 100 * (after - before)
 
 
 def main() -> None:
-    options = parse_options(None)
-    settings = settings_from(Adaptation(), options)
-    with open_run(options.out) as out:
-        domains = prepare_domains(
-            list_domains(options.source, options.target, [], settings.classes), out, settings.size, False
-        )
-        starts = pretrained(settings.backbones, settings.weights, SECOND_PAPER)
-        section = AdaptationSection(out / "adda", domains, settings, starts, torch.device("cpu"))
-        for arch in settings.backbones:
-            by_seed = [dict(gains(section, arch, seed)) for seed in settings.seeds]
-            for name in by_seed[0]:
-                values = [found[name] for found in by_seed]
-                print(f"{arch}, {name}: {np.mean(values):+.1f} points of macro accuracy; worst seed {min(values):+.1f}")
+    given = parse_options(None)
+    config, runtime = config_from(AdaptConfig(), given), choose_runtime("cpu")
+    with open_run(given.out) as out:
+        listings = list_domains(given.source, given.target, [], config.classes)
+        domains = prepare_domains(listings, out, config.size, given.skip_bad, given.grouping)
+        store = freeze_domains(out / "adda", domains, config)
+        starts = pretrained(config.backbones, config.weights, SECOND_PAPER)
+        sources = train_sources(store, domains, starts, config, runtime)
+        for source, teacher in label_target(store, domains, starts, sources, config, runtime).items():
+            whole = load_problem(domains, sources[source].load(), teacher.load(), runtime)
+            for name, part in parts(domains.target_labels, domains.source.classes, source.seed):
+                points = gain(whole, teacher.built_on[1].load(), domains.target_labels, part, config)
+                print(f"{source.arch}, seed {source.seed}, {name}: {points:+.1f} points of macro accuracy")
 
 
 if __name__ == "__main__":

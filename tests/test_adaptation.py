@@ -1,261 +1,185 @@
+"""run_adda.py from end to end."""
+
 import random
 import shutil
-from dataclasses import replace
 
-import numpy as np
 import pytest
 import timm
 import torch
 from conftest import TINY, put, refusal, results, rows, run, scene, write_tree
 from PIL import ImageOps
-from torch import nn
-from torch.nn import functional as F
-from weather.adapt.methods import new_method
 
 import run_adda
 import weather
-from weather.adapt import section, teacher
-from weather.adapt.loop import adapt
-from weather.adapt.problem import Problem
-from weather.adapt.selection import agreement, best
-from weather.adapt.stages import describe, split_stages
-from weather.config import ADVERSARIAL, BACKBONES, SOURCE_RECIPE, Adaptation, Preprocessing
+from weather.adapt import protocol
+from weather.data.collection import prepare
+from weather.data.layouts import read_listing
+from weather.data.unseen import was_seen
 from weather.errors import InputError
-from weather.models.architectures import build
+from weather.models.checkpoint import read_checkpoint
 from weather.models.states import state_digest
-from weather.models.training import Task, train
 from weather.models.weights import pretrained
+from weather.records.adapt import AdaptResults
+from weather.report import drawing
 from weather.report.adaptation import adaptation_findings
+from weather.runs.formats import read_json
 
-CPU = torch.device("cpu")
-SETTINGS = Adaptation(adapt_epochs=1, confidence=0.0)
-SMALL = ["--backbones", "resnet18", "--seeds", 1, "--adapt-epochs", 2, *TINY]
+SMALL = ["--backbones", "resnet18", "--seeds", 1, "--adapt-epochs", 1, *TINY]
 
 
-def make_problem(arch, epochs):
-    """A source model from the one supervised loop, and a darker target."""
-    torch.manual_seed(0)
-    labels, steps, indices = np.arange(12) % 3, Preprocessing(32), np.arange(12)
-    source = np.array([scene(i, label, (32, 32)) for i, label in enumerate(labels)])
-    target, model = (source * 0.9).astype(np.uint8), build(arch, 3, "mlp")
-    for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
-            layer.momentum = 1.0  # so few steps would leave the running statistics far off
-    train(model, Task(source, labels, indices, indices, steps), replace(SOURCE_RECIPE, epochs=epochs), 0, CPU)
-    with torch.no_grad():
-        z_source, z_target = (split_stages(model, arch).encoder(steps(images, CPU)) for images in (source, target))
-    labels = torch.from_numpy(labels)
-    return Problem(model, arch, steps, CPU, source, indices, labels, z_source, target, z_target, labels, True)
+@pytest.fixture(scope="module", autouse=True)
+def no_pictures():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(drawing, "png", lambda figure: b"")
+        yield
+
+
+def darker_target(root, folders):
+    for i, folder in enumerate(folders):
+        put(root / folder / f"{i}.png", scene([1, i], i).point(lambda value: value // 2))
+    return root
 
 
 @pytest.fixture(scope="module")
-def problem():
-    return make_problem("resnet18", 4)
+def target(tmp_path_factory):
+    return darker_target(tmp_path_factory.mktemp("data") / "target", ["fog", "rain", "snow"] * 4)
 
 
-def changed(method, problem):
-    before = problem.model.state_dict()
-    return {key for key, value in method.model.state_dict().items() if not value.equal(before[key])}
+@pytest.fixture(scope="module")
+def command(photos):
+    return ["--source", photos, *SMALL, "--methods", "wa-adda", "auto"]
 
 
-def after_one_epoch(name, problem, settings=SETTINGS):
-    torch.manual_seed(0)
-    method = new_method(name, problem, settings, torch.ones(12))
-    assert not changed(method, problem)  # at step 0 the target encoder is the source encoder
-    method.train_epoch()
-    return method
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, command, target):
+    out = tmp_path_factory.mktemp("finished")
+    run(run_adda.main, *command, "--target", target, "--out", out)
+    return out
 
 
-@pytest.mark.parametrize("arch", BACKBONES)
-def test_every_backbone_goes_through_both_phases_and_only_its_last_stage_moves(arch):
-    problem = make_problem(arch, 1)
-    source, stages = state_digest(problem.model.state_dict()), split_stages(problem.model, arch)
-    method = after_one_epoch("wa-adda", problem)
-    x = problem.plain(problem.everyone)
-    torch.testing.assert_close(method.target_logits(), method.model(x), rtol=1e-2, atol=1e-2)
-    torch.testing.assert_close(describe(stages, x)[:, -problem.target_features.shape[1] :], problem.target_features)
-    trained = [name for name, _ in problem.model.named_parameters() if not name.startswith(("fc", "classifier"))]
-    tail = trained[next(i for i, name in enumerate(trained) if name.startswith(f"{BACKBONES[arch]}.")) :]
-    assert {tail[0], tail[-1]} <= changed(method, problem) <= set(tail)
-    assert state_digest(problem.model.state_dict()) == source
+@pytest.fixture
+def again(finished, tmp_path, command, target):
+    """The command of the finished run, on a copy of it in `out`."""
+    shutil.copytree(finished, tmp_path / "out")
+    return [*command, "--target", target, "--out", tmp_path / "out"]
 
 
-def test_each_switch_has_an_effect_of_its_own(problem):
-    models = [after_one_epoch(name, problem).model for name in ADVERSARIAL]
-    models.append(after_one_epoch("wa-adda", problem, replace(SETTINGS, condition_on="logits")).model)
-    assert len({state_digest(model.state_dict()) for model in models}) == len(models)
-    assert not changed(after_one_epoch("wa-adda", problem, replace(SETTINGS, confidence=1.1)), problem)
+def models(out):
+    return {path.name: path.read_bytes() for path in out.glob("adda/models/*.safetensors")}
 
 
-def test_adabn_measures_the_targets_statistics_and_self_training_moves_only_the_head(problem):
-    adabn = after_one_epoch("adabn", problem)
-    expected = problem.model.conv1(problem.plain(problem.everyone)).mean(dim=(0, 2, 3))
-    torch.testing.assert_close(adabn.model.bn1.running_mean, expected)
-    assert not changed(adabn, problem) & set(dict(problem.model.named_parameters()))
-    assert changed(after_one_epoch("self-training", problem), problem) == {
-        f"fc.{i}.{p}" for i in (0, 1, 3) for p in ("weight", "bias")
-    }
+def predictions(out):
+    return {(r["method"], r["path"].split("/")[-1], r["predicted"]) for r in rows(out / "adda/predictions.csv")}
 
 
-@pytest.mark.parametrize("oracle", [None, np.zeros(12, dtype=int)])
-def test_a_collapsed_model_is_never_selected_and_is_reported(problem, oracle):
-    found = adapt("wa-adda", problem, replace(SETTINGS, adapt_epochs=2, adapt_rate=1.0), 0, oracle)
-    assert [epoch["collapsed"] for epoch in found.history] == [False, True, True] and best(found.history) == 0
-    assert state_digest(found.model.state_dict()) == state_digest(problem.model.state_dict())
-    record = {
-        "models": [],
-        "runs": [{"backbone": "b", "method": "m", "select": "", "seed": 0, "history": found.history}],
-    }
-    assert "collapse" in next(adaptation_findings(record)).question
+@pytest.mark.parametrize("folders", [random.Random(0).choices(["fog", "rain", "snow", "hail"], k=12), [""] * 12])
+def test_target_labels_change_no_weight_and_no_prediction(finished, command, tmp_path, folders):
+    run(run_adda.main, *command, "--target", darker_target(tmp_path / "target", folders), "--out", tmp_path / "out")
+    assert models(tmp_path / "out") == models(finished)
+    assert predictions(tmp_path / "out") == predictions(finished) and len(predictions(finished)) == 5 * 12
 
 
-def blobs(counts, seed, copies=1):
-    """Three classes, each 4 SD out along `copies` of 30 axes."""
-    labels = torch.arange(3).repeat_interleave(torch.tensor(counts))
-    noise = torch.randn(len(labels), 30, generator=torch.Generator().manual_seed(seed))
-    return noise + 4 * F.pad(torch.eye(3).repeat(1, copies), (0, 30 - 3 * copies))[labels], labels
+def test_auto_is_the_candidate_that_agrees_best_with_the_teacher(finished):
+    runs = {one["method"]: one for one in results(finished / "adda")["runs"]}
+    agreement = {name: runs[name]["history"][runs[name]["epoch"]]["score"] for name in ("adabn", "self-training")}
+    assert runs["auto"]["chosen"] == max(agreement, key=agreement.get) == "self-training"
+    auto, chosen, source = (
+        state_digest(read_checkpoint(finished / f"adda/models/resnet18-{name}-seed1.safetensors").network.state_dict())
+        for name in ("auto", "self-training", "source-only")
+    )
+    assert auto == chosen != source
 
 
-def test_a_change_of_class_balance_is_no_shift_but_an_offset_is():
-    (source, labels), (target, _) = blobs([300] * 3, 0), blobs([800, 200, 0], 1)
-    assert teacher.shift(source, labels, target) < teacher.NO_SHIFT
-    assert teacher.shift(source, labels, target + 3 * torch.eye(30)[9]) == pytest.approx(3 / 30**0.5, abs=0.03)
+def test_an_adapted_checkpoint_remembers_the_target_as_seen(finished, target, photos, tmp_path):
+    on_target, on_source = (prepare(read_listing(path), tmp_path, 32).facts for path in (target, photos))
+    source, auto = (
+        read_checkpoint(finished / f"adda/models/resnet18-{name}-seed1.safetensors").info.seen_images
+        for name in ("source-only", "auto")
+    )
+    assert was_seen(on_target, auto).all() and was_seen(on_source, auto).all()
+    assert not was_seen(on_target, source).any()
 
 
-@pytest.mark.parametrize(("offset", "regime"), [(0, "none"), (2, "moderate"), (9, "large")])
-def test_the_teacher_is_right_in_each_regime(offset, regime):
-    (source, labels), (target, truth) = blobs([200] * 3, 0), blobs([100] * 3, 1)
-    found = teacher.teach(source, labels, target + offset * torch.eye(30)[9], target[:, :10], target[:, :3])
-    assert found.regime == regime and (found.labels == truth).float().mean() > 0.95
+def test_a_test_set_can_be_added_later_and_its_copies_are_left_out(again, finished, target, photos, tmp_path):
+    test, out = write_tree(tmp_path / "test", ["fog", "rain"], 3, seed=5), tmp_path / "out"
+    (test / "snow").mkdir()
+    shutil.copy(target / "snow/2.png", test / "snow/adapted-on.png")
+    shutil.copy(photos / "snow/0.png", test / "snow/trained-on.png")
+    put(test / "snow/mirrored.png", ImageOps.mirror(weather.read_image(photos / "snow/1.png")))
+    run(run_adda.main, *again, "--target-test", test)
+    record = results(out / "adda")
+    assert (record["seen_in_target"], record["seen_in_source"]) == (1, 2)
+    assert all(one["target-test"]["by_class"][2] is None for one in record["runs"])
+    assert "1 duplicates of target images, and 2 of source" in (out / "report.html").read_text()
+    assert models(out) == models(finished)
 
 
-def test_clear_clusters_overrule_a_source_model_that_merges_them():
-    (source, labels), (target, truth) = blobs([200] * 3, 0, copies=5), blobs([100] * 3, 1, copies=5)
-    logits = target[:, :3] * torch.tensor([1, -1, 0])  # the second class is taken for the third
-    found = teacher.teach(source, labels, target + 9 * torch.eye(30)[19], target[:, :10], logits)
-    assert found.regime == "severe" and (found.labels == truth).float().mean() > 0.95
+@pytest.mark.parametrize(
+    "name",
+    ["epochs/resnet18-adabn-seed1.npz", "teachers/resnet18-seed1.npz", "models/resnet18-source-only-seed1.safetensors"],
+)
+def test_a_damaged_file_is_named_and_once_deleted_is_made_again(again, finished, capsys, tmp_path, name):
+    file = tmp_path / "out/adda" / name
+    file.write_bytes(file.read_bytes()[:100])
+    assert f"{file} is damaged" in refusal(capsys, run_adda.main, *again)
+    file.unlink()
+    run(run_adda.main, *again)
+    assert file.exists() and results(tmp_path / "out/adda") == results(finished / "adda")
 
 
-@pytest.mark.parametrize("counts", [[240, 30, 30], [150, 150, 0]])
-def test_a_large_shift_forces_no_balance_on_a_skewed_target(counts):
-    (source, labels), (target, truth) = blobs([200] * 3, 0), blobs(counts, 1)
-    found = teacher.teach(source, labels, target + 9 * torch.eye(30)[9], target[:, :10], target[:, :3])
-    assert found.regime == "large" and (found.labels == truth).float().mean() > 0.95
+def test_work_of_another_revision_is_neither_used_nor_overwritten(again, finished, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(protocol, "REVISION", protocol.REVISION + 1)
+    assert "revision of the code" in refusal(capsys, run_adda.main, *again)
+    assert models(tmp_path / "out") == models(finished)
 
 
-def test_the_teacher_does_not_depend_on_the_source_models_confidence():
-    (source, labels), (target, _) = blobs([200] * 3, 0), blobs([100] * 3, 1)
-    problem, logits = (source, labels, target + 2 * torch.eye(30)[9], target[:, :10]), target[:, 3:6]
-    assert teacher.teach(*problem, logits).labels.equal(teacher.teach(*problem, 64 * logits).labels)
+def test_a_collapse_is_reported(finished):
+    record = read_json(finished / "adda/results.json", AdaptResults)
+    [adversarial] = [one for one in record.runs if one.method == "wa-adda"]
+    adversarial.history[1].collapsed = True
+    assert any("wa-adda, seed 1" in finding.answer for finding in adaptation_findings(record))
 
 
-def test_modularity_of_two_triangles_and_a_bridge():
-    edges = torch.tensor([[0, 1, 2, 3, 4, 5, 2], [1, 2, 0, 4, 5, 3, 3]])
-    assert teacher.modularity(torch.tensor([0, 0, 0, 1, 1, 1]), edges) == pytest.approx(5 / 14)
-    assert teacher.modularity(torch.zeros(6, dtype=torch.long), edges) == 0
-
-
-def test_agreement_rewards_no_class_balance():
-    skewed = np.repeat([0, 1], [95, 5])
-    assert agreement(skewed, skewed) == 1
-    assert agreement(0 * skewed, skewed) == pytest.approx(0.95 / (0.95 + 0.5))
-
-
-def test_target_labels_change_no_weight_and_no_prediction(quick, tmp_path, photos):
-    images = [scene([1, i], i).point(lambda value: value // 2) for i in range(12)]
-    wrong = random.Random(0).choices(["fog", "rain", "snow", "hail"], k=12)
-    outcomes = []
-    for name, folders in {"true": ["fog", "rain", "snow"] * 4, "shuffled": wrong, "none": [""] * 12}.items():
-        for i, (image, folder) in enumerate(zip(images, folders, strict=True)):
-            put(tmp_path / name / folder / f"{i}.png", image)
-        out = tmp_path / f"{name}-out"
-        run(
-            run_adda.main,
-            "--source",
-            photos,
-            "--target",
-            tmp_path / name,
-            "--out",
-            out,
-            *SMALL,
-            "--methods",
-            "wa-adda",
-            "auto",
-        )
-        predicted = {
-            (r["method"], r["path"].split("/")[-1], r["predicted"]) for r in rows(out / "adda/predictions.csv")
-        }
-        outcomes.append((predicted, {path.name: path.read_bytes() for path in out.glob("adda/models/*")}))
-    assert outcomes[0] == outcomes[1] == outcomes[2] and len(outcomes[0][0]) == 5 * 12
-    assert results(out / "adda")["runs"][-1]["chosen"] == "self-training"
-
-
-def test_pooled_sources_an_unseen_test_set_and_the_oracle_protocol(quick, tmp_path):
+def test_pooled_sources_an_unseen_test_set_and_the_oracle_protocol(tmp_path):
     first = write_tree(tmp_path / "first", ["foggy", "RAIN", "rainbow"])
     second = write_tree(tmp_path / "second", ["haze", "night"], seed=1)
-    target, test = (
-        write_tree(tmp_path / name, ["Fog", "rainy"], 4, seed) for seed, name in [(2, "target"), (3, "test")]
-    )
+    target = write_tree(tmp_path / "target", ["Fog", "rainy"], 4, seed=2)
+    test = write_tree(tmp_path / "test", ["Fog", "rainy"], 4, seed=3)
     shutil.copy(first / "foggy/0.png", second / "haze/twin.png")
     shutil.copy(target / "Fog/0.png", first / "foggy/leak.png")
     put(first / "foggy/mirrored.png", ImageOps.mirror(weather.read_image(target / "Fog/2.png")))
-    shutil.copy(target / "Fog/1.png", test / "Fog/seen.png")
-    options = [
-        "--classes",
-        "fog",
-        "rain",
-        "night",
-        "--target-test",
-        test,
-        "--select",
-        "oracle",
-        "--out",
-        tmp_path / "out",
-    ]
-    run(run_adda.main, "--source", first, second, "--target", target, *SMALL, *options)
+    options = ["--classes", "fog", "rain", "night", "--target-test", test, "--select", "oracle", "--methods", "wa-adda"]
+    run(run_adda.main, "--source", first, second, "--target", target, *SMALL, *options, "--out", tmp_path / "out")
 
     record, folder = results(tmp_path / "out/adda"), tmp_path / "out/adda"
     assert record["classes"] == ["Fog", "Rain", "night"] and record["settings"]["jitter"] == 0
     assert (record["domains"][0]["classes"], record["domains"][0]["other"]) == ({"Fog": 10, "Rain": 8}, {"rainbow": 8})
     split = {(row["folder"], row["path"]): row["split"] for row in rows(folder / "split.csv")}
-    assert split["source 1", "foggy/leak.png"] == "duplicates-target" and record["seen_in_target"] == 1
-    assert split["source 1", "foggy/mirrored.png"] == "duplicates-target"
+    assert split["source 1", "foggy/leak.png"] == split["source 1", "foggy/mirrored.png"] == "duplicates-target"
     assert split["source 1", "foggy/0.png"] == split["source 2", "haze/twin.png"]
-    assert all(
-        found["target"]["macro"] == found["oracle"] >= found["label_free"]
-        for found in record["runs"]
-        if "oracle" in found
-    )
+    adapted = record["runs"][-1]
+    assert adapted["target"]["macro"] == adapted["oracle"] == max(epoch["macro"] for epoch in adapted["history"])
     assert "wa-adda (oracle)" in (tmp_path / "out/report.html").read_text()
+    classifier = weather.load(folder / "models/resnet18-wa-adda-oracle-seed1.safetensors")
     for name, images in {"predictions.csv": target, "test_predictions.csv": test}.items():
-        listed = [row for row in rows(folder / name) if row["method"] == "auto"]
-        predicted = weather.load(folder / "models/resnet18-auto-oracle-seed1.safetensors").predict(
-            [images / r["path"] for r in listed]
-        )
-        assert [p.predicted for p in predicted] == [row["predicted"] for row in listed]
-
-
-def test_work_of_another_revision_opens_but_takes_in_no_new_runs(quick, capsys, monkeypatch, tmp_path, photos):
-    target, out = write_tree(tmp_path / "target", each=4, seed=1), tmp_path / "out"
-    command = ["--source", photos, "--target", target, "--out", out, *SMALL, "--methods", "self-training"]
-    with monkeypatch.context() as earlier:
-        earlier.setattr(section, "REVISION", 1)
-        run(run_adda.main, *command)
-    before = results(out / "adda")
-    assert "revision 1" in refusal(capsys, run_adda.main, *command, "adabn")
-    run(run_adda.main, *command)
-    assert results(out / "adda") == before
+        listed = [row for row in rows(folder / name) if row["method"] == "wa-adda"]
+        predicted = classifier.predict([images / row["path"] for row in listed])
+        assert [one.predicted for one in predicted] == [row["predicted"] for row in listed]
 
 
 def test_bad_domains_are_named(capsys, tmp_path, photos):
-    for i in range(3):
-        put(tmp_path / f"plain/{i}.png", scene(i))
-    common = ["--source", photos, "--out", tmp_path / "out", *SMALL, "--target"]
-    assert "no source has sand" in refusal(
-        capsys, run_adda.main, *common, tmp_path / "plain", "--classes", "fog", "sand"
-    )
-    assert "needs target labels" in refusal(capsys, run_adda.main, *common, tmp_path / "plain", "--select", "oracle")
-    assert "duplicates-target 24" in refusal(capsys, run_adda.main, *common, photos)
+    def refused(target, *options):
+        out = tmp_path / "out"
+        return refusal(capsys, run_adda.main, "--source", photos, "--target", target, "--out", out, *SMALL, *options)
+
+    plain = darker_target(tmp_path / "plain", [""] * 3)
+    assert "no source has sand" in refused(plain, "--classes", "fog", "sand")
+    assert "needs target labels" in refused(plain, "--select", "oracle")
+    assert "duplicates-target 24" in refused(photos)
+    assert "in neither target nor source" in refused(plain, "--target-test", photos)
+    for name in ("0.png", "1.png"):
+        (plain / name).write_text("not an image")
+    assert "readable images, not 1" in refused(plain, "--skip-bad")
 
 
 def test_timms_efficientnet_maps_onto_torchvisions():
