@@ -11,6 +11,7 @@ from weather.records.common import ClassOrder, Estimate, Scores, Spread
 MIN_GROUPS = 20  # for a bootstrap
 RESAMPLES = 2000
 TAIL = 0.025
+DOMINANT = 1 / 4  # a group with more than this share of the squared sizes decides a mean nearly alone
 
 Values = Sequence | np.ndarray
 
@@ -90,10 +91,10 @@ def share(hits: np.ndarray, groups: Values, tail: float = TAIL) -> Estimate:
     Its sample size is Kish's effective number of groups, (sum of sizes)^2 / (sum of squared sizes). That takes the
     images of a group to be right or wrong together: near 100% there are too few errors to show that they are not.
     """
-    sizes = np.unique(groups, return_counts=True)[1].astype(float)
+    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     if not len(sizes):
         return Estimate(mean=None, sd=None, n=0, groups=0, low=None, high=None)
-    low, high = _exact_interval(float(np.mean(hits)), sizes, tail)
+    low, high = _grouped_interval(np.bincount(group_of, hits), sizes, tail)
     return Estimate(**asdict(spread(hits)), groups=len(sizes), low=low, high=high)
 
 
@@ -103,12 +104,13 @@ def paired_difference(hits: np.ndarray, other_hits: np.ndarray, groups: Values, 
     The exact intervals of those two shares are joined by Zou and Donner's MOVER.
     """
     difference = np.asarray(hits, dtype=float) - other_hits
-    sizes = np.unique(groups, return_counts=True)[1].astype(float)
+    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     if not len(sizes):
         return Estimate(mean=None, sd=None, n=0, groups=0, low=None, high=None)
-    wins, losses = float(difference.clip(min=0).mean()), float((-difference).clip(min=0).mean())
-    fewest_wins, most_wins = _exact_interval(wins, sizes, tail)
-    fewest_losses, most_losses = _exact_interval(losses, sizes, tail)
+    won, lost = np.bincount(group_of, difference.clip(min=0)), np.bincount(group_of, (-difference).clip(min=0))
+    wins, losses = float(won.sum() / len(difference)), float(lost.sum() / len(difference))
+    fewest_wins, most_wins = _grouped_interval(won, sizes, tail)
+    fewest_losses, most_losses = _grouped_interval(lost, sizes, tail)
     # An image is never both, so the two shares vary against each other.
     correlation = -np.sqrt(wins * losses / ((1 - wins) * (1 - losses))) if wins and losses else 0.0
 
@@ -120,8 +122,22 @@ def paired_difference(hits: np.ndarray, other_hits: np.ndarray, groups: Values, 
     return Estimate(**asdict(spread(difference)), groups=len(sizes), low=max(low, -1.0), high=min(high, 1.0))
 
 
-def _exact_interval(mean: float, group_sizes: np.ndarray, tail: float) -> tuple[float, float]:
-    trials = group_sizes.sum() ** 2 / (group_sizes**2).sum()
+def _grouped_interval(sums: np.ndarray, sizes: np.ndarray, tail: float) -> tuple[float, float]:
+    """From each group's sum and size.
+
+    When a dominant group is wrong, the mean falls further than a binomial of any size would. So the interval also
+    holds that of the other groups alone.
+    """
+    low, high = _exact_interval(sums, sizes, tail)
+    is_dominant = (sizes**2 > DOMINANT * (sizes**2).sum()) & (sizes > sizes.min())
+    if not is_dominant.any():
+        return low, high
+    others_low, others_high = _exact_interval(sums[~is_dominant], sizes[~is_dominant], tail)
+    return min(low, others_low), max(high, others_high)
+
+
+def _exact_interval(sums: np.ndarray, sizes: np.ndarray, tail: float) -> tuple[float, float]:
+    mean, trials = sums.sum() / sizes.sum(), sizes.sum() ** 2 / (sizes**2).sum()
     successes, failures = trials * mean, trials * (1 - mean)
     low = special.betaincinv(successes, failures + 1, tail) if mean > 0 else 0.0
     high = special.betaincinv(successes + 1, failures, 1 - tail) if mean < 1 else 1.0
