@@ -46,6 +46,8 @@ def write_audit(audit: Audit) -> AuditResults:
         if rows:
             lines = [{"path": c.path, **plain(row), "correct": c.correct, "group": c.group} for c, row in rows]
             store.publish(f"{name}.csv", encode_csv(lines))
+        else:
+            store.withdraw(f"{name}.csv")
     store.publish("pictures.npz", array_format(AuditPictures).encode(audit_pictures(audit)))
     results = audit_results(audit, integrations)
     store.publish_results(results)

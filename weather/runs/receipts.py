@@ -22,13 +22,14 @@ def verify(path: Path, known_start: bytes = b"") -> Origin | None:
 
     A file without a receipt, such as an earlier release's page, counts as ours if it begins with `known_start`.
     """
+    # Read first, so that another file at the receipt's own name is not replaced either.
+    receipt = read_json(receipt_path(path), Receipt) if receipt_path(path).exists() else None
     if not os.path.lexists(path):
         return None
-    if path.is_file() and receipt_path(path).exists():
-        contents = read_json(receipt_path(path), Receipt).contents
-        if file_digest(path) not in contents:
+    if receipt and path.is_file():
+        if file_digest(path) not in receipt.contents:
             raise DamagedFile(path, "or was changed: it is not the file that was written there")
-        return contents[file_digest(path)]
+        return receipt.contents[file_digest(path)]
     if known_start and path.is_file():
         with path.open("rb") as file:
             if file.read(len(known_start)) == known_start:

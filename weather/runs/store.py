@@ -96,6 +96,10 @@ class Store:
         """Write a table or picture. Those are made again from the units by every run."""
         ranks.on_first(lambda: receipts.write(self.folder / name, content))
 
+    def withdraw(self, name: str) -> None:
+        """Remove a table that an earlier run published and this one has no rows for."""
+        ranks.on_first(lambda: receipts.remove(self.folder / name))
+
     def publish_results(self, results: Record) -> None:
         """These keep the folder tied to its conditions even if every unit is deleted."""
         origin = Origin(revision=self.revision, inputs=self.conditions, built_on={})
