@@ -15,7 +15,7 @@ from weather.runs.formats import array_format
 from weather.runs.store import Store, Unit
 
 # Relative to the largest value. Another device rounds differently, which may also switch a few ReLUs.
-VALUE_TOLERANCE, GRADIENT_TOLERANCE = 1e-3, 5e-2
+INPUT_TOLERANCE, OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-3, 5e-2
 
 
 def pin_behaviour(
@@ -55,12 +55,12 @@ def _measure(model: Model, data: Collection, indices: np.ndarray, with_gradient:
 
 
 def _changes(before: Behaviour, now: Behaviour) -> list[str]:
-    def differ(a: np.ndarray, b: np.ndarray) -> bool:
-        return a.shape != b.shape or bool(np.abs(a - b).max() > VALUE_TOLERANCE * np.abs(a).max())
+    def differ(a: np.ndarray, b: np.ndarray, tolerance: float) -> bool:
+        return a.shape != b.shape or bool(np.abs(a - b).max() > tolerance * np.abs(a).max())
 
-    if differ(before.inputs, now.inputs):
+    if differ(before.inputs, now.inputs, INPUT_TOLERANCE):
         return ["preprocess: it gives other inputs for the same images"]
-    if differ(before.logits, now.logits):
+    if differ(before.logits, now.logits, OUTPUT_TOLERANCE):
         return ["model: the same weights give other outputs, so its code has changed"]
     if np.linalg.norm(before.gradient - now.gradient) > GRADIENT_TOLERANCE * np.linalg.norm(before.gradient):
         return ["model: the same weights give other gradients, so its code has changed"]
