@@ -106,7 +106,6 @@ def joined() -> Iterator[None]:
         dist.init_process_group("gloo", timeout=SILENCE)
     except RuntimeError as error:
         raise InputError(f"Not every rank joined within {SILENCE}. See the other nodes' output. ({error})") from error
-    _patient_group = dist.new_group(timeout=PATIENCE)
     finished = threading.Event()
 
     def beat() -> None:
@@ -123,6 +122,7 @@ def joined() -> Iterator[None]:
 
     watcher = threading.Thread(target=beat, daemon=True)
     watcher.start()
+    _patient_group = dist.new_group(timeout=PATIENCE)  # only now, since it would wait that long for a rank that died
     yield
     finished.set()
     watcher.join()
