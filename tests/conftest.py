@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 import torchvision
 from hypothesis import settings
 from PIL import Image
+from shortcuts import take_shortcuts
+from torch import nn
 
 import run_xai
 from weather.classify import baselines
@@ -29,6 +32,9 @@ needs_real_images = pytest.mark.skipif(not SHARED.is_dir(), reason="the real ima
 CLASSES = ("fog", "rain", "snow")
 TINY = ["--size", "32", "--epochs", "1", "--weights", "none"]
 TINY_AUDIT = ["--nodes", "2", "4", "--per-class", "1", "--max-errors", "1"]
+TINY_ADDA = ["--backbones", "resnet18", "--seeds", "1", "--methods", "wa-adda", "--select", "oracle"]
+MODEL = "internal/models/resnet18-seed42.safetensors"
+RECORDS = ("*/*.csv", "*/results.json", "*/models/*.safetensors")
 
 
 def pytest_configure(config):
@@ -60,6 +66,26 @@ def write_tree(root, classes=CLASSES, each=8, seed=0):
     return root
 
 
+def convnet(classes=3):
+    torch.manual_seed(0)
+    blocks = [
+        nn.Sequential(nn.Conv2d(inputs, 16, 3, stride, 1), nn.BatchNorm2d(16), nn.ReLU())
+        for inputs, stride in ((3, 2), (16, 2), (16, 1))
+    ]
+    return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, classes))
+
+
+def tint_reader():
+    """A classifier that is right on every `scene`: its logits are the channels' means."""
+    model = nn.Sequential(nn.Conv2d(3, 3, 4, 4), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
+    with torch.no_grad():
+        model[0].weight.copy_(torch.eye(3)[:, :, None, None] / 16)
+        model[0].bias.fill_(3)
+        model[4].weight.copy_(torch.eye(3))
+        model[4].bias.zero_()
+    return model
+
+
 def collection(source, out, **options):
     return prepare(read_listing(source).labelled(), out, 32, **options)
 
@@ -71,6 +97,21 @@ def rows(path):
 
 def results(section):
     return json.loads((section / "results.json").read_text())
+
+
+def records(out):
+    return {str(path.relative_to(out)): path.read_bytes() for pattern in RECORDS for path in out.glob(pattern)}
+
+
+def contents(folder):
+    """Every file under it, but for the lock of a run."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def child_environment(**variables):
+    """For a process that must import this checkout, on one thread."""
+    return os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"} | variables
 
 
 def run(main, *arguments):
@@ -93,6 +134,14 @@ def quick(monkeypatch):
         monkeypatch.setitem(baselines.GRIDS, name, grid[:1])
 
 
+@pytest.fixture(scope="module")
+def shortcuts():
+    """For a whole file, which then cannot use `audited` or `checkpoint`: those hold a real ResNet-18."""
+    with pytest.MonkeyPatch.context() as patch:
+        take_shortcuts(patch)
+        yield
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     return write_tree(tmp_path_factory.mktemp("data") / "photos")
@@ -107,8 +156,24 @@ def audited(tmp_path_factory, photos):
 
 
 @pytest.fixture(scope="session")
+def trained(tmp_path_factory, photos):
+    """The same run under `shortcuts`."""
+    out = tmp_path_factory.mktemp("trained")
+    with pytest.MonkeyPatch.context() as patch:
+        take_shortcuts(patch)
+        run(run_xai.main, "--data", photos, "--out", out, *TINY, *TINY_AUDIT)
+    return out
+
+
+@pytest.fixture
+def finished(trained, tmp_path):
+    """A copy of that, to change."""
+    return shutil.copytree(trained, tmp_path / "moved run")
+
+
+@pytest.fixture(scope="session")
 def checkpoint(audited):
-    return audited / "internal" / "models" / "resnet18-seed42.safetensors"
+    return audited / MODEL
 
 
 @pytest.fixture(scope="session")
@@ -116,4 +181,12 @@ def state_dict(tmp_path_factory):
     torch.manual_seed(0)
     path = tmp_path_factory.mktemp("foreign") / "model.pt"
     torch.save(torchvision.models.resnet18(num_classes=3).state_dict(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def same_names(tmp_path_factory):
+    """The label map that changes nothing."""
+    path = tmp_path_factory.mktemp("map") / "map.csv"
+    path.write_text("model,data\n" + "".join(f"{name},{name}\n" for name in CLASSES))
     return path

@@ -26,9 +26,7 @@ def test_a_class_missing_from_the_test_set_keeps_the_others_in_place():
     found = scores(np.array([0, 2]), np.array([1, 2]), 3)
     assert found.class_f1 == [0, None, 1]
     assert found.macro_f1 == 0.5
-    assert macro_note(["a", "c"], ["a", "b", "c"]).startswith(
-        "Macro scores cover a and c; no image of b"
-    )
+    assert macro_note(["a", "c"], ["a", "b", "c"]).startswith("Macro scores cover a and c; no image of b")
 
 
 def test_marginals_sum_probabilities_before_the_argmax():
