@@ -1,6 +1,6 @@
 """Kill a script at random moments, run it again, and compare its records with those of a clean run.
 
-The test suite does this briefly. In full, for all four scripts: `python tests/survival.py --kills 10`.
+The test suite kills at one point. In full, for all four scripts: `python tests/survival.py --kills 10`.
 """
 
 import argparse
@@ -12,9 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from conftest import ROOT, TINY, TINY_AUDIT, write_tree
+from conftest import ROOT, TINY, TINY_ADDA, TINY_AUDIT, records, write_tree
 
-RECORDS = ("*/*.csv", "*/results.json", "*/models/*.safetensors")
+LOCK = ".weather/lock"
 UNITS = ("cache/*/*", "*/models/*.safetensors", "*/scores/*", "xai/maps/*", "xai/cases/*", "adda/teachers/*")
 
 
@@ -27,18 +27,7 @@ def arguments(script, root):
         "run_internal": ["--data", root, "--models", "resnet18", "--seeds", 1, 2],
         "run_holdout": ["--data", root, "--holdout", "b", "--seeds", 1, 2],
         "run_xai": ["--data", root, *TINY_AUDIT],
-        "run_adda": [
-            "--source",
-            root / "a",
-            "--target",
-            root / "b",
-            "--backbones",
-            "resnet18",
-            "--seeds",
-            1,
-            "--adapt-epochs",
-            2,
-        ],
+        "run_adda": ["--source", root / "a", "--target", root / "b", *TINY_ADDA, "--adapt-epochs", 2],
     }
     return [str(argument) for argument in [ROOT / f"{script}.py", *own[script], *TINY, "--epochs", 2]]
 
@@ -54,10 +43,6 @@ def finish(process):
     return output
 
 
-def records(out):
-    return {str(path.relative_to(out)): path.read_bytes() for pattern in RECORDS for path in out.glob(pattern)}
-
-
 def units(out):
     whole = (
         path for pattern in UNITS for path in out.glob(pattern) if path.suffix in (".npz", ".json", ".safetensors")
@@ -69,23 +54,24 @@ def epochs(output):
     return [line.partition(":")[0] for line in output.splitlines() if ", epoch " in line and "%|" not in line]
 
 
-def wait_for(path, process):
-    while not path.exists() and process.poll() is None:
+def wait_for(out, pattern, process):
+    while not any(out.glob(pattern)) and process.poll() is None:
         time.sleep(0.01)
 
 
 def clean_run(command, out):
     """The records of an undisturbed run, and the seconds from its taking the folder to its last record."""
     process = start(command, out)
-    wait_for(out / ".lock", process)
+    wait_for(out, LOCK, process)
     began = time.time()
     finish(process)
     return records(out), max(path.stat().st_mtime for path in out.glob("*/results.json")) - began
 
 
-def kill_and_rerun(command, out, seconds, expected):
+def kill_and_rerun(command, out, expected, after=LOCK, seconds=0):
+    """The kill comes some seconds after a file of that pattern appears."""
     process = start(command, out)
-    wait_for(out / ".lock", process)
+    wait_for(out, after, process)
     time.sleep(seconds)
     process.kill()
     first, finished = process.communicate()[0], units(out)
@@ -109,5 +95,5 @@ if __name__ == "__main__":
             expected, duration = clean_run(command, Path(folder) / "clean")
             for kill in range(options.kills):
                 moment = rng.uniform(0, duration)
-                outcome = kill_and_rerun(command, Path(folder) / str(kill), moment, expected)
+                outcome = kill_and_rerun(command, Path(folder) / str(kill), expected, seconds=moment)
                 print(f"{script} at {moment:.1f} of {duration:.1f} s: same records", json.dumps(outcome), flush=True)

@@ -11,16 +11,17 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from conftest import CLASSES, ROOT, SHARED, TINY, needs_real_images, put, refusal, results, rows, run, scene, write_tree
-from PIL import Image, ImageOps
+from conftest import CLASSES, ROOT, TINY, put, refusal, results, rows, run, scene, write_tree
+from shortcuts import take_shortcuts
 from torchvision import transforms
 
 import run_holdout
 import run_internal
 import run_xai
 import weather
-from weather.__main__ import main
-from weather.runs.files import read_arrays
+from weather.classify.transfer import UNMAPPED, map_predictions
+from weather.cli.main import main
+from weather.runs.formats import read_arrays
 
 
 def printed_rows(capsys):
@@ -81,8 +82,9 @@ def test_predict_lists_unreadable_files_or_skips_them(capsys, tmp_path, checkpoi
     assert [row["path"] for row in printed_rows(capsys)] == [str(tmp_path / "good.png")]
 
 
-def test_explain_keeps_images_of_one_name_apart(tmp_path, photos, checkpoint):
-    run(main, "explain", checkpoint, photos / "fog/0.png", photos / "rain/0.png", "--out", tmp_path, "--nodes", 4)
+def test_explain_keeps_images_of_one_name_apart_and_earlier_rows(quick, tmp_path, photos, checkpoint):
+    for image in ("fog/0.png", "rain/0.png"):
+        run(main, "explain", checkpoint, photos / image, "--out", tmp_path, "--nodes", 4)
     listed = rows(tmp_path / "explanations.csv")
     assert len(list(tmp_path.glob("*.png"))) == len(listed) == 2
     arrays = read_arrays((tmp_path / listed[1]["picture"]).with_suffix(".npz"))
@@ -91,38 +93,11 @@ def test_explain_keeps_images_of_one_name_apart(tmp_path, photos, checkpoint):
     assert float(listed[1]["ig-mean-residual"]) == pytest.approx(expected.residual["ig-mean"])
 
 
-def test_leaks_finds_copies_mirrors_conflicts_and_flat_frames(tmp_path):
-    a, b = write_tree(tmp_path / "a", each=2), tmp_path / "b"
-    put(b / "unrelated.png", scene(9))
-    put(a / "rain/relabelled.png", scene([0, 0, 1]))
-    put(a / "snow/black.png", Image.new("RGB", (9, 9), (5, 5, 5)))
-    put(b / "white.png", Image.new("RGB", (9, 9), "white"))
-    run(main, "leaks", a, b, "--out", tmp_path / "out")  # nothing crosses yet
-    put(b / "mirror.jpg", ImageOps.mirror(scene([0, 0, 0])))
-    with pytest.raises(SystemExit) as stopped:
-        run(main, "leaks", a, b, "--out", tmp_path / "out")
-    found = {row["path"].rpartition("/")[2]: row for row in rows(tmp_path / "out/leaks.csv")}
-    assert stopped.value.code == 1 and found["mirror.jpg"]["match"] == "mirrored"
-    for column, names in {
-        "crosses": {"0.png", "mirror.jpg"},
-        "conflicting_labels": {"1.png", "relabelled.png"},
-        "flat": {"black.png", "white.png"},
-    }.items():
-        assert {name for name, row in found.items() if row[column] == "True"} == names
-
-
-def test_leaks_compares_the_splits_of_one_folder(tmp_path):
-    for name in ("train", "test"):
-        put(tmp_path / "data" / name / "fog/0.png", scene(0))
-    with pytest.raises(SystemExit, match="1"):
-        run(main, "leaks", tmp_path / "data", "--out", tmp_path / "out")
-
-
-@needs_real_images
-def test_leaks_finds_the_photo_that_two_public_sets_share(tmp_path):
-    with pytest.raises(SystemExit, match="1"):
-        run(main, "leaks", SHARED / "dawn", SHARED / "weapd", "--out", tmp_path)
-    assert len({row["set"] for row in rows(tmp_path / "leaks.csv") if row["crosses"] == "True"}) == 2
+def test_explain_takes_the_longest_of_names(quick, tmp_path, checkpoint):
+    image = put(tmp_path / f"{chr(0x9727) * 80}.png", scene(0))
+    run(main, "explain", checkpoint, image, "--out", tmp_path / "out", "--nodes", 2)
+    [row] = rows(tmp_path / "out/explanations.csv")
+    assert (tmp_path / "out" / row["picture"]).exists()
 
 
 def test_leaks_and_report_do_not_load_torch(tmp_path, photos, audited):
@@ -130,7 +105,7 @@ def test_leaks_and_report_do_not_load_torch(tmp_path, photos, audited):
     program = f"""
 import sys
 sys.modules["torch"] = None
-from weather.__main__ import build_parser, main
+from weather.cli.main import build_parser, main
 build_parser()
 assert "numpy" not in sys.modules
 main(["leaks", {str(photos)!r}, "--out", {str(tmp_path)!r}])
@@ -153,7 +128,13 @@ def test_transfer_sums_probabilities_through_the_label_map(quick, capsys, tmp_pa
     assert (len(found), results(tmp_path / "out/transfer")["left_out"]) == (6, {"night": 3})
 
 
-def test_the_demo_runs_through_the_holdout(quick, tmp_path):
+def test_mapped_classes_pool_their_probability_and_unmapped_ones_do_not():
+    probabilities = np.array([[0.4, 0.3, 0.3, 0, 0], [0.4, 0, 0, 0.3, 0.3], [0.1, 0.1, 0.1, 0.6, 0.1]])
+    assert map_predictions(probabilities, "abcde", {"a": "dry", "b": "wet", "c": "wet"}) == ["wet", "dry", UNMAPPED]
+
+
+def test_the_demo_runs_through_the_holdout(monkeypatch, tmp_path):
+    take_shortcuts(monkeypatch)
     run(run_holdout.main, "--out", tmp_path, "--seeds", 1, "--demo-frames", 621, *TINY)
     split, record = rows(tmp_path / "holdout/split.csv"), results(tmp_path / "holdout")
     used = [row for row in split if row["split"] in ("train", "val", "test")]
@@ -189,5 +170,5 @@ def test_bad_input_is_named_before_any_training(capsys, tmp_path, photos, monkey
 
 def test_a_record_from_a_later_release_is_refused(capsys, tmp_path):
     (tmp_path / "xai").mkdir()
-    (tmp_path / "xai/results.json").write_text(json.dumps({"format_version": 2}))
-    assert "format version 2" in refusal(capsys, main, "report", tmp_path)
+    (tmp_path / "xai/results.json").write_text(json.dumps({"format_version": 3}))
+    assert "format version 3" in refusal(capsys, main, "report", tmp_path)

@@ -100,7 +100,7 @@ def test_copies_do_not_narrow_an_interval():
 
 
 def group_sizes(kind, count, rng):
-    sizes = rng.integers(1, 9, count) if kind == "uneven" else np.ceil(rng.lognormal(0, 1.2, count)).astype(int)
+    sizes = np.ceil(rng.lognormal(0, 1.2, count)).astype(int) if kind == "skewed" else rng.integers(1, 9, count)
     if kind == "one large":
         sizes[0] = sizes.sum() // 4
     return sizes

@@ -5,7 +5,9 @@ from conftest import TINY, TINY_AUDIT, rows, run, write_tree
 from playwright.sync_api import sync_playwright
 
 import run_xai
+from weather.records.classify import ClassifyResults
 from weather.report.findings import findings
+from weather.runs.formats import read_json
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -47,8 +49,9 @@ def test_the_page_opens_offline_and_fits_wide_and_narrow_windows(odd_names):
     ("low", "high", "answer"),
     [(0.1, 0.3, "No."), (-0.1, 0.3, "It may"), (-0.3, -0.1, "Yes"), (None, None, "The data cannot say")],
 )
-def test_the_colour_finding_follows_its_interval(low, high, answer):
-    models = [{"model": name, "baseline": name == "trees", "accuracy": {"mean": 0.5}} for name in ("net", "trees")]
-    difference = {"model": "net", "minus": "trees", "mean": 0.1, "low": low, "high": high}
-    [finding] = findings({"internal": {"models": models, "differences": [difference]}})
+def test_the_colour_finding_follows_its_interval(trained, low, high, answer):
+    record = read_json(trained / "internal/results.json", ClassifyResults)
+    for difference in record.differences:
+        difference.low, difference.high = low, high
+    [finding] = findings({"internal": record}, None)
     assert finding.answer.startswith(answer)
