@@ -1,0 +1,10 @@
+"""Edited copies and neighbouring frames: what `--grouping strict` adds to the paper's hash. No torch, no download.
+
+sketch.py       what is kept of each image
+candidates.py   which pairs are worth a look
+alignment.py    whether a pair shows the same picture
+names.py        what file names claim: a source photo, or a place in a sequence
+drives.py       which of those sequences the pixels bear out, and their blocks
+links.py        all the links of a data set
+grouping.py     the groups that the links make
+"""
