@@ -111,7 +111,7 @@ def cuts(drive: Drive, images: int) -> list[int]:
     longest = 2 * np.sqrt(images)
     # A pause makes the best cut, and after that the largest change: never the middle of a wait at the lights.
     pauses = np.diff(drive.times)
-    merit = np.where(pauses > REACH, 256 + pauses, drive.changes)
+    merit = np.where(pauses > REACH, 256 + pauses, drive.changes * np.minimum(pauses, 1))
     elapsed = np.cumsum([0, *np.minimum(pauses, 1)])  # a burst of frames is short, however many it holds
 
     def within(start: int, end: int) -> list[int]:

@@ -63,7 +63,8 @@ def strict_grouping(images: Images, known: Sequence[str], radius: int = HASH_RAD
     # The user's own groups take the place of blocks.
     blocks[[name != "" for name in known]] = LOOSE
     in_block = as_links(equal_pairs(None if block == LOOSE else block for block in blocks.tolist()), "block")
-    outside = as_links(equal_pairs(np.where(blocks == LOOSE, families, None).tolist()), "family")
+    loose = np.where(blocks == LOOSE, families, -1)
+    outside = as_links(equal_pairs(None if family < 0 else family for family in loose.tolist()), "family")
     parts = connected(count, np.concatenate([in_block, outside]))
     joined = as_links(_followers(parts, links, blocks != LOOSE), "follows")
     groups = connected(count, np.concatenate([in_block, outside, joined]))

@@ -88,7 +88,7 @@ def _near_hashes(hashes: np.ndarray, mirrored: np.ndarray, images: np.ndarray, r
         if len(members) < 2 or members[0] >= len(images):  # mirror images alone show no copy
             continue
         waiting = np.unique(images[members % len(images)])
-        reached = []
+        reached: list[int] = []
         while len(waiting):
             if not reached:
                 reached, waiting = [waiting[0]], waiting[1:]
