@@ -117,8 +117,8 @@ def cuts(drive: Drive, images: int) -> list[int]:
     def within(start: int, end: int) -> list[int]:
         if elapsed[end - 1] - elapsed[start] <= longest:
             return []
-        margin = max(1, (end - start) // 3)
-        cut = start + margin + int(merit[start + margin - 1 : end - margin].argmax())
+        low, high = np.searchsorted(elapsed, np.linspace(elapsed[start], elapsed[end - 1], 4)[1:3])  # the middle third
+        cut = int(low + merit[low - 1 : high].argmax())
         return [*within(start, cut), cut, *within(cut, end)]
 
     return within(0, len(drive.frames))
