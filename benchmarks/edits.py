@@ -23,6 +23,20 @@ def shapes(seed: int, size: tuple[int, int] = (160, 120)) -> Image.Image:
     return image
 
 
+def pan(frames: int, step: int = 12, seed: int = 0) -> list[Image.Image]:
+    """A camera that travels `step` pixels a frame along a wall of shapes, which grows lighter and darker."""
+    wall = np.asarray(shapes(seed, (160 + frames * step, 120)), dtype=float)
+    light = 60 * np.sin(np.arange(wall.shape[1]) / 90)[:, None]
+    lit = Image.fromarray((0.5 * wall + 64 + light).astype(np.uint8))
+    return [lit.crop((k * step, 0, k * step + 160, 120)) for k in range(frames)]
+
+
+def fixed_camera(frames: int, drift: float = 0) -> list[Image.Image]:
+    """One view under noise, whose brightness rises by `drift` a frame."""
+    view, rng = 0.5 * np.asarray(shapes(1), dtype=float) + 10, np.random.default_rng(0)
+    return [Image.fromarray((view + drift * k + rng.normal(0, 2, view.shape)).astype(np.uint8)) for k in range(frames)]
+
+
 def crop(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     """Each side is cut to between 70% and 90%, anywhere in the picture."""
     width, height = (round(side * rng.uniform(0.7, 0.9)) for side in image.size)

@@ -2,30 +2,30 @@
 
 import hashlib
 from datetime import datetime, timedelta
-from functools import cache
 
 import numpy as np
 import pytest
 from conftest import scene
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from benchmarks.edits import EDITS, edited, shapes
+from benchmarks.edits import EDITS, edited, fixed_camera, pan, shapes
 from weather.data.copies import candidates
 from weather.data.copies.alignment import as_copy
 from weather.data.copies.drives import cuts, find_drives
-from weather.data.copies.grouping import strict_grouping
 from weather.data.copies.links import Images
 from weather.data.copies.names import numbered, stem
 from weather.data.copies.sketch import sketch
+from weather.data.groups import strict_grouping
 from weather.data.hashing import phash
 from weather.data.images import thumbnail
 
 
-def described(pictures, paths=None, labels=None):
+def described(pictures, paths=None, labels=None, known=None):
     thumbnails = np.stack([thumbnail(picture) for picture in pictures])
     return Images(
         paths=paths or ["photo.png"] * len(pictures),
         labels=labels or [""] * len(pictures),
+        known=known or [""] * len(pictures),
         digests=[hashlib.sha256(picture.tobytes()).digest() for picture in pictures],
         hashes=phash(thumbnails),
         mirrored_hashes=phash(thumbnails[:, :, ::-1]),
@@ -34,7 +34,7 @@ def described(pictures, paths=None, labels=None):
 
 
 def grouped(pictures, paths=None, labels=None, known=None):
-    return strict_grouping(described(pictures, paths, labels), known or [""] * len(pictures))
+    return strict_grouping(described(pictures, paths, labels, known))
 
 
 def reasons(grouping):
@@ -44,22 +44,6 @@ def reasons(grouping):
 def drives_in(pictures, paths, labels=None):
     images = described(pictures, paths, labels)
     return find_drives(images.sketches, images.paths, images.labels)
-
-
-@cache
-def pan(frames, step=12, seed=0):
-    """A camera that travels along a wall, which grows lighter and darker."""
-    wall = np.asarray(shapes(seed, (160 + frames * step, 120)), dtype=float)
-    light = 60 * np.sin(np.arange(wall.shape[1]) / 90)[:, None]
-    wall = Image.fromarray((0.5 * wall + 64 + light).astype(np.uint8))
-    return [wall.crop((k * step, 0, k * step + 160, 120)) for k in range(frames)]
-
-
-@cache
-def fixed_camera(frames, drift):
-    """One view under noise, whose brightness rises by `drift` a frame."""
-    view, rng = 0.5 * np.asarray(shapes(1), dtype=float) + 10, np.random.default_rng(0)
-    return [Image.fromarray((view + drift * k + rng.normal(0, 2, view.shape)).astype(np.uint8)) for k in range(frames)]
 
 
 def counted(count, pattern="frame_{}.png"):
@@ -130,7 +114,7 @@ def test_the_papers_hash_still_links_and_says_which_way_round():
     images.hashes[2] = images.hashes[1] ^ np.uint64(0b1111 << 8)
     images.hashes[3] = images.mirrored_hashes[0]
     images.hashes[4] = images.hashes[0] ^ np.uint64(0b11111 << 20)
-    assert reasons(strict_grouping(images, [""] * 5)) == {(0, 1): "near", (1, 2): "near", (0, 3): "mirrored"}
+    assert reasons(strict_grouping(images)) == {(0, 1): "near", (1, 2): "near", (0, 3): "mirrored"}
 
 
 def test_roboflow_names_declare_copies_within_a_class():
@@ -194,6 +178,13 @@ def test_the_order_is_read_across_folders_or_within_them(path):
     drives = drives_in(pan(48), [path(k) for k in range(48)])
     in_order = [frame for drive in sorted(drives, key=lambda drive: drive.frames) for [frame] in drive.frames]
     assert in_order == list(range(48))
+
+
+def test_photos_in_a_folder_beside_a_drive_are_no_part_of_it():
+    photos = [shapes(seed, (64, 48)) for seed in range(20)]
+    for paths in (counted(60, "set1/{}.png") + counted(20, "set2/{}.png"), counted(60, "a/{}.png") + ["b/7.png"]):
+        [drive] = drives_in((pan(60) + photos)[: len(paths)], paths)
+        assert drive.frames == [[k] for k in range(60)]
 
 
 def test_neighbours_end_at_a_new_video_a_pause_and_a_new_scene():

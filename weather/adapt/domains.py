@@ -12,12 +12,11 @@ import numpy as np
 from weather.data.collection import Collection, copies_of, prepare
 from weather.data.labels import PAPER_CLASSES, canonical
 from weather.data.layouts import read_listing
-from weather.data.listing import REASONS, Listing, Sample
+from weather.data.listing import IN_TARGET, REASONS, Listing, Sample
 from weather.data.splits import Split, source_split
 from weather.errors import InputError
 from weather.records.adapt import DomainCounts
 
-IN_TARGET = "duplicates-target"
 MAX_TARGET = 200_000  # the teacher compares every pair of target images
 
 logger = logging.getLogger(__name__)

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from weather.classify.protocol import Tested
 from weather.config import ClassifyConfig
+from weather.data.groups import PAPER, STRICT, group_images
 from weather.data.labels import label_parts
 from weather.data.pictures import data_pictures
 from weather.data.splits import Split
@@ -58,7 +59,7 @@ def classification_results(
             [fit.probabilities.argmax(axis=1) == labels for fit in tested if fit.model == name], axis=0
         )
     weights = {f"{fit.model}-seed{fit.seed}": fit.weights_digest for fit in tested if fit.weights_digest}
-    return ClassifyResults(
+    results = ClassifyResults(
         versions=versions(),
         settings={"size": config.size, **asdict(config.recipe)},
         digests={"data": data.digest, "split": split.digest, "weights": weights},
@@ -76,6 +77,14 @@ def classification_results(
             for a, b in combinations(hits, 2)
         ],
     )
+    if data.rule == PAPER:
+        strict = group_images(data.described, STRICT, data.out)
+        kept = ~strict.linked_to(np.isin(split.names, ["train", "val"]))[split["test"]]
+        results.strict_test_images = int(kept.sum())
+        if kept.any():
+            for model in results.models:
+                model.strict_accuracy = share(hits[model.model][kept], strict.groups[split["test"]][kept])
+    return results
 
 
 def fit_scores(fit: Tested, labels: np.ndarray, classes: Sequence[str]) -> FitScores:

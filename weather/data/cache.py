@@ -1,6 +1,7 @@
 """Each image is decoded once, into memory-mapped chunks that are found again by content, wherever the data moves.
 
-A chunk is `<name>.npy`, the pixels, and `<name>.npz`, its index. The index is written last.
+A chunk is `<name>.npy`, the pixels, `<name>.sketches`, what the copy finder needs, and `<name>.npz`, their index. The
+index is written last.
 """
 
 import hashlib
@@ -16,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 from weather.data import decoding, facts
+from weather.data.copies.sketch import sketch
 from weather.data.depth import declared_depths
 from weather.data.facts import Facts
 from weather.data.images import HASH_SIZE, report_unreadable, resized
@@ -23,22 +25,38 @@ from weather.runs import files as disk
 from weather.runs import ranks
 from weather.runs.formats import encode_arrays, read_arrays
 
-REVISION = 2  # rises whenever a file would give other pixels or facts
+REVISION = 3  # rises whenever a file would give other pixels, facts or sketches
+PIXELS, SKETCHES = ".npy", ".sketches"
 CHUNK_NAMES = "[0-9a-f]" * 16 + ".npz"  # nothing else in the folder is ours
 
 logger = logging.getLogger(__name__)
 
 
 class Pixels:
-    """Cached images, read like an array: `pixels[indices]` is uint8 [n, size, size, 3]."""
+    """Cached images, read like an array: `pixels[indices]` is uint8 [n, size, size, 3]. Sketches are read so too."""
 
-    def __init__(self, chunks: Sequence[Path], places: np.ndarray) -> None:
-        self._places = places  # [N, 2]: chunk and row
+    def __init__(self, files: Sequence[Path], places: np.ndarray) -> None:
+        self._files = files
+        self._places = places  # [N, 2]: file and row
         # Every mapping holds a file descriptor, and a process may have few.
-        self._mapped = lru_cache(128)(lambda chunk: np.load(chunks[chunk].with_suffix(".npy"), mmap_mode="r"))
+        self._mapped = lru_cache(128)(lambda file: np.load(files[file], mmap_mode="r"))
+
+    def __len__(self) -> int:
+        return len(self._places)
 
     def __getitem__(self, indices: np.ndarray | Sequence[int]) -> np.ndarray:
-        return np.stack([self._mapped(chunk)[row] for chunk, row in self._places[indices].tolist()])
+        # Each row is copied at once: a view would keep its mapping open.
+        return np.array([self._mapped(file)[row].copy() for file, row in self._places[indices].tolist()])
+
+    def followed_by(self, other: "Pixels", indices: np.ndarray) -> "Pixels":
+        places = np.concatenate([self._places, other._places[indices] + [len(self._files), 0]])
+        return Pixels([*self._files, *other._files], places)
+
+
+class _Converted(NamedTuple):
+    pixels: np.ndarray
+    sketch: np.ndarray
+    facts: Facts
 
 
 class Decoded(NamedTuple):
@@ -46,6 +64,7 @@ class Decoded(NamedTuple):
     facts: Facts
     file_digests: np.ndarray
     pixels: Pixels
+    sketches: Pixels
     unreadable: dict[int, str]  # index -> cause
 
 
@@ -67,10 +86,10 @@ def decode(files: Sequence[Path], out: Path, size: int, resize: str = "square") 
     blocks = [missing[start : start + decoding.BLOCK] for start in range(0, len(missing), decoding.BLOCK)]
     mine = [i for block in ranks.deal(blocks) for i in block]
 
-    def convert(image: Image.Image) -> tuple[np.ndarray, Facts]:
+    def convert(image: Image.Image) -> _Converted:
         square = resized(image, HASH_SIZE)
         seen_by_model = square if (size, resize) == (HASH_SIZE, "square") else resized(image, size, resize)
-        return np.asarray(seen_by_model), facts.measure(image, square)
+        return _Converted(np.asarray(seen_by_model), sketch(square), facts.measure(image, square))
 
     unreadable: dict[int, str] = {}
     for block in decoding.decode_blocks([files[i] for i in mine], convert, "Decoding"):
@@ -100,7 +119,9 @@ def _collect(folder: Path, stamps: Sequence[bytes], unreadable: dict[int, str]) 
     file_digests = np.concatenate([index.file_digests for index in indexes])
     order = np.argsort(cached.rgb_digest[rows], kind="stable")
     rows = rows[order]
-    return Decoded(readable[order], cached.take(rows), file_digests[rows], Pixels(chunks, places[order]), unreadable)
+    pixels = Pixels([chunk.with_suffix(PIXELS) for chunk in chunks], places[order])
+    sketches = Pixels([chunk.with_suffix(SKETCHES) for chunk in chunks], places[order])
+    return Decoded(readable[order], cached.take(rows), file_digests[rows], pixels, sketches, unreadable)
 
 
 def _stamp(file: Path) -> bytes:
@@ -117,26 +138,27 @@ def _content(file: Path) -> bytes:
         return b""
 
 
-def _write_chunk(folder: Path, files: list[Path], stamps: list[bytes], rows: list[tuple[np.ndarray, Facts]]) -> None:
-    pixels = np.stack([image for image, _ in rows])
+def _write_chunk(folder: Path, files: list[Path], stamps: list[bytes], rows: list[_Converted]) -> None:
+    pixels, sketches = np.stack([row.pixels for row in rows]), np.stack([row.sketch for row in rows])
     with ranks.threads() as pool:
         file_digests = np.array(list(pool.map(_content, files)))
     index = _Index(
-        facts=facts.concatenate([row for _, row in rows]),
+        facts=facts.concatenate([row.facts for row in rows]),
         file_digests=file_digests,
-        checksums=_checksums(pixels),
+        checksums=_checksums(pixels, sketches),
         stamps=np.array(stamps),
         stamped_rows=np.arange(len(rows)),
     )
     chunk = folder / f"{hashlib.sha256(b''.join(stamps)).hexdigest()[:16]}.npz"
-    with disk.atomic(chunk.with_suffix(".npy")) as partial, partial.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(pixels))
-        file.write(pixels.data)  # `np.save` would not say that the disk is full
+    for suffix, array in ((PIXELS, pixels), (SKETCHES, sketches)):
+        with disk.atomic(chunk.with_suffix(suffix)) as partial, partial.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+            file.write(array.data)  # `np.save` would not say that the disk is full
     _write_index(chunk, index)
 
 
-def _checksums(pixels: np.ndarray) -> np.ndarray:
-    return np.array([zlib.crc32(image) for image in pixels])
+def _checksums(pixels: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+    return np.array([zlib.crc32(a.tobytes() + b.tobytes()) for a, b in zip(pixels, sketches, strict=True)])
 
 
 def _write_index(chunk: Path, index: _Index) -> None:
@@ -176,11 +198,13 @@ def _intact_index(chunk: Path) -> _Index | None:
     """A damaged chunk is deleted."""
     try:
         index = _read_index(chunk)
-        if np.array_equal(_checksums(np.load(chunk.with_suffix(".npy"), mmap_mode="r")), index.checksums):
+        pixels, sketches = (np.load(chunk.with_suffix(suffix), mmap_mode="r") for suffix in (PIXELS, SKETCHES))
+        if np.array_equal(_checksums(pixels, sketches), index.checksums):
             return index
     except (FileNotFoundError, ValueError, EOFError, KeyError, SyntaxError, TokenError):
         pass  # NumPy raises any of these on a damaged header
-    logger.warning("The cache file %s is damaged; its images are decoded again.", chunk.with_suffix(".npy"))
+    logger.warning("The cache file %s is damaged; its images are decoded again.", chunk.with_suffix(PIXELS))
     chunk.unlink()
-    chunk.with_suffix(".npy").unlink(missing_ok=True)
+    for suffix in (PIXELS, SKETCHES):
+        chunk.with_suffix(suffix).unlink(missing_ok=True)
     return None

@@ -10,6 +10,7 @@ from weather.data.listing import Contents, Listing, Sample, find_contents
 from weather.data.manifest import read_manifest
 from weather.errors import InputError
 
+OUTSIDE_LAYOUT = "masks and other images outside the layout"
 RULES: tuple[Callable[[Path, Contents], Listing | None], ...] = (
     published.read_roboflow,
     published.read_acdc,
@@ -30,7 +31,7 @@ def read_listing(source: Path) -> Listing:
     contents = find_contents(source)
     listing = _by_the_first_rule_that_fits(source, contents)
     outside = set(contents.images) - {sample.path for sample in listing.samples}
-    listing.passed_over = contents.passed_over + Counter({"masks and other images outside the layout": len(outside)})
+    listing.passed_over = contents.passed_over + Counter({OUTSIDE_LAYOUT: len(outside)})
     listing.samples += [Sample(path, source, blocked=True) for path in contents.blocked]
     return listing
 

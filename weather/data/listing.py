@@ -21,7 +21,9 @@ SPLIT_NAMES = {name: name for name in SPLITS} | {
 # Why an image is in no split.
 SUPPLEMENTARY, CONFLICTING, PURGED, UNREADABLE = "supplementary", "conflicting-labels", "purged", "unreadable"
 LEAKS = {"test": "leaks-into-test", "val": "leaks-into-val"}
-REASONS = (SUPPLEMENTARY, CONFLICTING, PURGED, UNREADABLE, *LEAKS.values())
+GAP, IN_TARGET = "gap", "duplicates-target"
+DROPPED = (PURGED, GAP, IN_TARGET, *LEAKS.values())  # for being too like other images
+REASONS = (SUPPLEMENTARY, CONFLICTING, UNREADABLE, *DROPPED)
 
 VIDEOS = "videos"  # their key in `passed_over`
 VIDEO_SUFFIXES = {

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from weather.data.listing import MAX_IMAGES, REASONS, SPLIT_NAMES, Listing, Sample
+from weather.data.roots import root_with, roots_of
 from weather.errors import InputError
 from weather.runs.formats import unguard
 
@@ -79,7 +80,8 @@ def read_manifest(file: Path) -> Listing:
     if len(rows) > MAX_IMAGES:
         raise InputError(f"{file} lists more than the limit of {MAX_IMAGES:,} images.")
     has_split = any(row.get("split") for _, row in rows)
-    samples: dict[str, Sample] = {}
+    roots = roots_of(file)
+    samples: dict[tuple[Path, str], Sample] = {}
     for line, row in rows:
         if not row["path"]:
             raise InputError(f"{file}, line {line}: the path is empty.")
@@ -88,8 +90,9 @@ def read_manifest(file: Path) -> Listing:
             raise InputError(f"{file}, line {line}: split is {row['split']!r}, not train, val or test.")
         path = tidy_path(row["path"])
         label, folder, group = (tidy_name(row.get(name, "")) for name in ("label", "folder", "group"))
-        sample = Sample(path, file.parent, label, folder, group, SPLIT_NAMES.get(split, split))
-        if samples.setdefault(path, sample) != sample:
+        root = root_with(path, row.get("file_digest", ""), roots)
+        sample = Sample(path, root, label, folder, group, SPLIT_NAMES.get(split, split))
+        if samples.setdefault((root, path), sample) != sample:
             raise InputError(f"{file}, line {line}: {path} is listed again with another label, folder, group or split.")
     layout = (
         "a CSV" if any(sample.label for sample in samples.values()) else "a CSV with no label column, or an empty one"

@@ -1,16 +1,19 @@
-"""The evaluation protocols (section 3.2 of the first paper). No group crosses a split."""
+"""The evaluation protocols (section 3.2 of the first paper). No group crosses a split, and no link."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
 
 from weather.config import SPLIT_SEED
 from weather.data.allocation import allocate
 from weather.data.collection import Collection
-from weather.data.listing import LEAKS, PURGED, SPLITS, UNREADABLE, Listing
+from weather.data.labels import is_condition
+from weather.data.listing import GAP, LEAKS, PURGED, SPLITS, UNREADABLE, Listing, Sample
 from weather.errors import InputError
 from weather.runs.files import digest
 from weather.runs.formats import CsvRow, encode_csv
@@ -18,6 +21,7 @@ from weather.runs.formats import CsvRow, encode_csv
 THREE_WAY = {"train": 0.70, "val": 0.15, "test": 0.15}
 TWO_WAY = {"train": 0.85, "val": 0.15}
 HOLDOUT_TRIES = 8
+NO_CLASS = -1
 # A split is far from what was asked if it gets less than this part of its share of all images, or of one class's.
 LEAST_OF_ALL, LEAST_OF_A_CLASS = 1 / 2, 1 / 5
 SLACK = 5  # images by which any count may fall short, since a small data set cannot be dealt finely
@@ -48,11 +52,18 @@ class Split:
         """What saved work on this split depends on."""
         return self.data.conditions() | {"protocol": self.protocol, "split": self.digest}
 
-    def as_csv(self) -> bytes:
-        data = self.data
+    def as_csv(self, relative_to: Path | None = None) -> bytes:
+        """Paths start from that folder, or else from the data's."""
+        data, resolved = self.data, cache(Path.resolve)
+
+        def path(sample: Sample) -> str:
+            if relative_to is None:
+                return sample.path
+            return Path(os.path.relpath(resolved(sample.root) / sample.path, resolved(relative_to))).as_posix()
+
         rows: list[CsvRow] = [
             {
-                "path": sample.path,
+                "path": path(sample),
                 "label": sample.label,
                 "folder": sample.folder,
                 "group": data.ids[data.groups[i]],
@@ -65,23 +76,35 @@ class Split:
         ]
         columns = list(rows[0])
         for sample in data.unreadable:
-            rows.append({"path": sample.path, "label": sample.label, "folder": sample.folder, "split": UNREADABLE})
+            rows.append({"path": path(sample), "label": sample.label, "folder": sample.folder, "split": UNREADABLE})
         return encode_csv(sorted(rows, key=lambda row: str(row["path"])), columns)
 
 
 def internal_split(data: Collection) -> Split:
     """70/15/15 by group, balancing class and folder; or the user's own split, less what leaks across it."""
+    return _checked(_three_way(data, data.labels))
+
+
+def standalone_split(data: Collection) -> Split:
+    """The same, for data that need not have classes. Folders that hold drives, and name no condition, are none."""
+    mostly_drives = np.mean(data.groups != data.grouping.clips) > 0.5
+    if len(data.classes) < 2 or (mostly_drives and not any(map(is_condition, data.classes))):
+        return _filled(_three_way(data, np.full(len(data), NO_CLASS)), SPLITS)
+    return internal_split(data)
+
+
+def _three_way(data: Collection, labels: np.ndarray) -> Split:
     names, given = data.left_out.copy(), given_split(data)
     held_out = [name for name in ("test", "val") if (given == name).any()]
     if not held_out:
-        _deal(data, names, THREE_WAY)
-        return _checked(Split(data, "grouped 70/15/15", names))
+        _deal(data, labels, names, THREE_WAY)
+        return Split(data, "grouped 70/15/15", names)
     for name in held_out:
         _protect(data, names, given == name, name, LEAKS[name])
     if len(held_out) == 1:
-        _deal(data, names, TWO_WAY)
+        _deal(data, labels, names, TWO_WAY)
     names[names == ""] = "train"
-    return _checked(Split(data, "the given split, less its leaks", names))
+    return Split(data, "the given split, less its leaks", names)
 
 
 def given_split(data: Collection) -> np.ndarray:
@@ -98,10 +121,10 @@ def check_holdout(listing: Listing, folder: str) -> None:
 
 
 def holdout_split(data: Collection, folder: str) -> Split:
-    """Test on one folder, purge what shares a group with it, and keep the best of eight 85/15 splits of the rest."""
+    """Test on one folder, purge what leaks into it, and keep the best of eight 85/15 splits of the rest."""
     names = data.left_out.copy()
     _protect(data, names, np.array([sample.folder == folder for sample in data.samples]), "test", PURGED)
-    _deal(data, names, TWO_WAY, HOLDOUT_TRIES)
+    _deal(data, data.labels, names, TWO_WAY, HOLDOUT_TRIES)
     return _checked(Split(data, f"holdout of {folder}", names))
 
 
@@ -109,29 +132,34 @@ def source_split(data: Collection, dropped: np.ndarray, reason: str) -> Split:
     """85/15 by group for adaptation's pooled sources, whose test set is the target."""
     names = data.left_out.copy()
     names[dropped & (names == "")] = reason
-    _deal(data, names, TWO_WAY)
+    _deal(data, data.labels, names, TWO_WAY)
     return _checked(Split(data, "grouped 85/15", names), needs=tuple(TWO_WAY))
 
 
 def _protect(data: Collection, names: np.ndarray, members: np.ndarray, name: str, reason: str) -> None:
-    """Put the free `members` in a split, and leave out every other free image that shares a group with any."""
+    """Put the free `members` in a split, and leave out every other free image that would leak into any."""
     names[members & (names == "")] = name
-    names[np.isin(data.groups, data.groups[members]) & (names == "")] = reason
+    names[data.grouping.linked_to(members) & (names == "")] = reason
 
 
-def _deal(data: Collection, names: np.ndarray, shares: Mapping[str, float], tries: int = 1) -> None:
+def _deal(data: Collection, labels: np.ndarray, names: np.ndarray, shares: Mapping[str, float], tries: int = 1) -> None:
     """Allocate the images that are still free."""
     free = np.flatnonzero(names == "")
     if not len(free):
         return
-    by_class = {data.classes[label]: free[data.labels[free] == label] for label in np.unique(data.labels[free])}
+    by_class = {data.classes[label]: free[labels[free] == label] for label in np.setdiff1d(labels[free], NO_CLASS)}
     for name, members in by_class.items():
         if len(np.unique(data.groups[members])) == 1:
             raise _too_few_groups(data, members, f"the class {name} lies wholly in one similarity group")
 
     folders = np.array([data.samples[i].folder for i in free])
-    chosen = allocate(data.groups[free], data.labels[free], folders, list(shares.values()), SPLIT_SEED, tries)
+    chosen = allocate(data.groups[free], labels[free], folders, list(shares.values()), SPLIT_SEED, tries)
     names[free] = np.array(list(shares))[chosen].tolist()
+    # Blocks of one drive touch. The later split keeps its frames, and the earlier one gives way.
+    earlier = list(shares)
+    while earlier:
+        later = earlier.pop()
+        names[data.grouping.linked_to(names == later, with_gaps=True) & np.isin(names, earlier)] = GAP
 
     _check_shares(data, names, free, shares, LEAST_OF_ALL, "images")
     for name, members in by_class.items():
@@ -155,8 +183,10 @@ def _too_few_groups(data: Collection, members: np.ndarray, problem: str) -> Inpu
     return InputError(
         f"Too few distinct images to split: {problem}. The largest group holds {sizes.max():,} of those "
         f"{len(members):,} images, with {data.samples[sizes.argmax()].path}.\n"
-        "Add images of other scenes, merge or remove the class, or find what links the group (a fixed camera, flat "
-        "frames, one long clip) with `weather leaks` and remove it."
+        "`weather leaks` shows what links the group. Add images of other scenes, or merge or remove the class. Frames "
+        "of one camera are dealt in blocks if their names hold a date and time, or count them in order. To choose "
+        "the sets yourself, give a CSV with a split column, or use --holdout; what leaks is still taken out. "
+        "--grouping paper links fewer images, and misses most copies."
     )
 
 
@@ -167,6 +197,10 @@ def _checked(split: Split, needs: Sequence[str] = SPLITS) -> Split:
     untrained = [classes[label] for label in np.setdiff1d(range(len(classes)), split.data.labels[split["train"]])]
     if untrained:
         raise InputError(f"No training image is left for {', '.join(untrained)}. {split.describe()}.")
+    return _filled(split, needs)
+
+
+def _filled(split: Split, needs: Sequence[str]) -> Split:
     for name in needs:
         if not len(split[name]):
             raise InputError(f"Too few distinct images: the {name} split is empty. {split.describe()}.")

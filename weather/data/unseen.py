@@ -72,7 +72,7 @@ def unseen_images(data: Collection, checkpoint: CheckpointInfo | None = None) ->
         pool = pool.without(given != "test", NOT_TEST)
         # An image that is left out of our splits may well have been in the user's.
         trained_on |= np.array([sample.split in ("train", "val") for sample in data.samples]) & (given != "test")
-    return pool.without(np.isin(data.groups, data.groups[trained_on]) & ~is_listed, LEAKED)
+    return pool.without(data.grouping.linked_to(trained_on) & ~is_listed, LEAKED)
 
 
 def remember(facts: Facts) -> str:

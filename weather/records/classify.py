@@ -51,6 +51,7 @@ class ModelScores(Record, kw_only=True, omit_defaults=True):
     accuracy_interval: Estimate
     weather_accuracy: Spread | None = None
     time_accuracy: Spread | None = None
+    strict_accuracy: Estimate | None = None  # on the `strict_test_images`, if there are any
 
 
 class Difference(Estimate, kw_only=True):
@@ -68,6 +69,8 @@ class ClassifyResults(Provenance, kw_only=True):
     fits: list[FitScores]
     models: list[ModelScores]
     differences: list[Difference]
+    # Under the paper's grouping: how many test images the strict one links to no training or validation image.
+    strict_test_images: int | None = None
 
 
 class TransferResults(PoolScores, kw_only=True):

@@ -80,6 +80,7 @@ class DataSummary(Record, kw_only=True):
     conflicting: list[str]  # paths of identical pixels under different labels
     unreadable: dict[str, str]  # path -> cause
     passed_over: dict[str, int]
+    grouping: str = "paper"
 
 
 class Provenance(Record, kw_only=True):

@@ -26,9 +26,14 @@ def classification_chapter(sections: Sections) -> Chapter:
         _differences(sections),
         _trajectories(sections),
     ]
+    headline: list[Table | str] = [_summary(sections, JOINT_METRICS, ""), coverage]
+    by_paper = {name: results for name, results in sections.items() if results.strict_test_images is not None}
+    if by_paper:
+        blocks.insert(1, _without_copies(by_paper))
+        headline.append(_without_copies(by_paper))
     for name, results in sections.items():
         blocks += _by_class(name, results)
-    return Chapter("classification", "Classification", [], blocks, [_summary(sections, JOINT_METRICS, ""), coverage])
+    return Chapter("classification", "Classification", [], blocks, headline)
 
 
 def _summary(sections: Sections, metrics: int, coverage: str) -> Table:
@@ -43,6 +48,24 @@ def _summary(sections: Sections, metrics: int, coverage: str) -> Table:
         "see only 92 global colour statistics.",
         ["Section", "Model", "Fits", *METRICS[:metrics]],
         [[name, m.model, len(m.seeds), *cells(m)] for name, results in sections.items() for m in results.models],
+        labels=2,
+    )
+
+
+def _without_copies(sections: Sections) -> Table:
+    rows = []
+    for name, results in sections.items():
+        kept = f"{results.strict_test_images:,} of {results.populations['test']:,}"
+        for model in results.models:
+            strict = interval(model.strict_accuracy, 1, 100) if model.strict_accuracy else MISSING
+            rows.append([name, model.model, kept, interval(model.accuracy_interval, 1, 100), strict])
+    return Table(
+        "strict",
+        "Accuracy on the test images that --grouping strict would keep, in percent",
+        "This split follows the paper's hash. The images kept have no edited copy and no neighbouring frame among the "
+        "training and validation images.",
+        ["Section", "Model", "Images kept", "On all", "On those kept"],
+        rows,
         labels=2,
     )
 

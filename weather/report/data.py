@@ -13,7 +13,8 @@ from weather.report.wording import counted, listed
 def describe_data(data: DataSummary) -> str:
     return (
         f"The data set {data.name}, read as {data.layout}, has {data.images:,} images in {data.groups:,} similarity "
-        f"groups, the largest of {data.largest_group:,}. Exact duplicates: {data.exact_duplicates:,}."
+        f"groups (--grouping {data.grouping}), the largest of {data.largest_group:,}. "
+        f"Exact duplicates: {data.exact_duplicates:,}."
     )
 
 
@@ -37,7 +38,7 @@ def data_chapter(sections: Mapping[str, ClassifyResults], pictures: DataPictures
         for row, size in enumerate(pictures.group_sizes)
     ]
     on_examples = "One image of each class, as the network sees it."
-    on_groups = "Each row is one group, kept in one split. Unrelated scenes in a row mean that the hash chained them."
+    on_groups = "Each row is one group, kept in one split. It holds copies of one picture, or a stretch of one drive."
     blocks: list[Block] = [
         _populations(sections),
         Gallery("figure-1", "Figure 1. Training examples", on_examples, [("", examples)]),

@@ -5,6 +5,5 @@ candidates.py   which pairs are worth a look
 alignment.py    whether a pair shows the same picture
 names.py        what file names claim: a source photo, or a place in a sequence
 drives.py       which of those sequences the pixels bear out, and their blocks
-links.py        all the links of a data set
-grouping.py     the groups that the links make
+links.py        all the links of a data set, from which ../groups.py makes groups
 """

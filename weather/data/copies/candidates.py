@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from weather.data.copies.sketch import KEYPOINTS, Sketches, batches
+from weather.runs.progress import progress
 
 DIMENSIONS = 32
 TREES = 8
@@ -62,13 +63,16 @@ def _nearest_owners(vectors: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """For each vector, the `NEAREST` other images with a vector closest to it, or -1 where there are fewer."""
     nearest = np.full((len(vectors), NEAREST), -1, np.int32)
     distances = np.full((len(vectors), NEAREST), np.inf, np.float32)
-    for tree in range(TREES):
-        for leaf in _leaves(vectors, np.arange(len(vectors), dtype=np.int32), np.random.default_rng(tree)):
-            found, found_distances = _search_leaf(vectors[leaf], owners[leaf])
-            nearest[leaf], distances[leaf] = _closest(
-                np.hstack([nearest[leaf], found]), np.hstack([distances[leaf], found_distances])
-            )
-    return np.where(np.isfinite(distances), nearest, -1)
+    with progress("Seeking copies", TREES * len(vectors), "keypoint") as bar:
+        for tree in range(TREES):
+            for leaf in _leaves(vectors, np.arange(len(vectors), dtype=np.int32), np.random.default_rng(tree)):
+                in_leaf, leaf_distances = _search_leaf(vectors[leaf], owners[leaf])
+                nearest[leaf], distances[leaf] = _closest(
+                    np.hstack([nearest[leaf], in_leaf]), np.hstack([distances[leaf], leaf_distances])
+                )
+                bar.update(len(leaf))
+    nearest[np.isinf(distances)] = -1
+    return nearest
 
 
 def _leaves(vectors: np.ndarray, members: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -94,13 +98,13 @@ def _search_leaf(vectors: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, n
     distances = points @ (-2 * points.T)
     distances += lengths
     distances[owners[:, None] == owners] = np.inf
-    found, found_distances = [], []
+    chosen, chosen_distances = [], []
     for _ in range(NEAREST):
         nearest = distances.argmin(axis=1)
-        found.append(owners[nearest])
-        found_distances.append(distances[rows, nearest] + lengths)
+        chosen.append(owners[nearest])
+        chosen_distances.append(distances[rows, nearest] + lengths)
         distances[rows, nearest] = np.inf
-    return np.column_stack(found), np.column_stack(found_distances)
+    return np.column_stack(chosen), np.column_stack(chosen_distances)
 
 
 def _closest(owners: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

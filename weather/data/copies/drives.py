@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from weather.data.copies.alignment import UNMOVED, agreement, as_copy
-from weather.data.copies.names import READINGS, Numbered, numbered
+from weather.data.copies.names import MIN_FRAMES, READINGS, Numbered, numbered
 from weather.data.copies.sketch import SIDE, Sketches, batches
 
 MIN_ORDER = 0.75  # how often the next frame must be more alike than one further off; by chance, half the time
@@ -41,30 +41,31 @@ def find_drives(sketches: Sketches, paths: Sequence[str], labels: Sequence[str])
 
 
 def _borne_out(sequence: Numbered, sketches: Sketches, labels: Sequence[str]) -> list[Drive]:
-    """A drive for each track of the sequence, or none if these are only numbered photos."""
+    """A drive for each track of the sequence, but none for numbered photos."""
     images = np.array([frame[0] for frame in sequence.frames])
     thumbnails = np.concatenate([_thumbnails(batch["picture"]) for batch in batches(sketches, images)])
     changes = np.abs(np.diff(thumbnails, axis=0)).mean(axis=1)
     wins, rivals = _compare_with_rivals(thumbnails, changes, np.array([labels[image] for image in images]))
-    # Four standard errors above chance, for a short sequence. A rank between 0 and 1 has a variance of 1 / 12.
-    needed = max(MIN_ORDER, 0.5 + 4 / np.sqrt(12 * len(changes)))
-    ordered = wins.sum() > needed * rivals.sum()
     # A fixed camera may change too little, or too often, to show its order. Dates in its names are then believed.
-    if not ordered and not (sequence.dated and _is_fixed(sketches, images)):
-        return []
+    believed = sequence.dated and _is_fixed(sketches, images)
+    all_ordered = _is_ordered(wins, rivals)
     times = np.array(sequence.times)
-    continues = (np.diff(times) <= REACH) & (wins >= rivals / 4)
-    starts = np.flatnonzero(np.diff(sequence.tracks)) + 1
-    return [
-        Drive(
-            sequence.frames[start:end],
-            times[start:end],
-            changes[start : end - 1],
-            continues[start : end - 1],
-            _is_fixed(sketches, images[start:end]),
-        )
-        for start, end in pairwise([0, *starts, len(images)])
-    ]
+    continues = (np.diff(times) <= REACH) & (wins >= rivals / 2)
+    drives = []
+    for start, end in pairwise([0, *np.flatnonzero(np.diff(sequence.tracks)) + 1, len(images)]):
+        steps = slice(start, end - 1)
+        # A short track proves nothing alone, so it is judged with the others.
+        ordered = all_ordered if end - start < MIN_FRAMES else _is_ordered(wins[steps], rivals[steps])
+        if ordered or believed:
+            fixed = believed or _is_fixed(sketches, images[start:end])
+            drives.append(Drive(sequence.frames[start:end], times[start:end], changes[steps], continues[steps], fixed))
+    return drives
+
+
+def _is_ordered(wins: np.ndarray, rivals: np.ndarray) -> bool:
+    # Four standard errors above chance, for a short sequence. A rank between 0 and 1 has a variance of 1 / 12.
+    needed = max(MIN_ORDER, 0.5 + 4 / np.sqrt(12 * len(wins)))
+    return bool(wins.sum() > needed * rivals.sum())
 
 
 def _thumbnails(pictures: np.ndarray) -> np.ndarray:

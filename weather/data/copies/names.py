@@ -1,5 +1,6 @@
 """What file names claim: that files were made from one photo, or that they follow one another."""
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -61,10 +62,21 @@ def numbered(paths: Sequence[str], images: Iterable[int], reading: Callable[[str
         files = {_with_folders(paths[image]) for frame in by_numbers.values() for image in frame}
         if len(by_numbers) >= max(MIN_FRAMES, MIN_DISTINCT * len(files)):
             numbers = sorted(by_numbers)
-            frames = [by_numbers[key] for key in numbers]
+            frames = _one_folder_each([by_numbers[key] for key in numbers], paths)
             first = reading(paths[frames[0][0]])
             sequences.append(Numbered(frames, *_tracks_and_times(numbers), _TIME.sub(_as_seconds, first) != first))
     return sequences
+
+
+def _one_folder_each(frames: list[list[int]], paths: Sequence[str]) -> list[list[int]]:
+    """Where two folders use a number, it is the frame of the one that holds more of the sequence."""
+    folder_of = {image: posixpath.dirname(paths[image]) for frame in frames for image in frame}
+    sizes = Counter(folder_of.values())
+    kept = []
+    for frame in frames:
+        main = max((folder_of[image] for image in frame), key=lambda folder: sizes[folder])
+        kept.append([image for image in frame if folder_of[image] == main])
+    return kept
 
 
 def _as_seconds(match: re.Match[str]) -> str:
