@@ -17,7 +17,7 @@ from weather.data.copies.names import numbered, stem
 from weather.data.copies.sketch import sketch
 from weather.data.groups import strict_grouping
 from weather.data.hashing import phash
-from weather.data.images import thumbnail
+from weather.data.images import resized, thumbnail
 
 
 def described(pictures, paths=None, labels=None, known=None):
@@ -106,6 +106,13 @@ def test_tiny_smooth_pictures_stay_apart():
     pictures = [scene(seed, seed) for seed in range(60)] + [scene(0, size=(1, 1)), scene(1, size=(300, 1))]
     assert not reasons(grouped(pictures, counted(len(pictures))))
     assert grouped(pictures[:1]).groups.tolist() == [0]
+
+
+def test_pictures_of_a_few_blobs_or_squares_do_not_agree_by_chance():
+    blobs = [scene(seed, seed) for seed in (241, 254, 281, 359, 580)]
+    levels = np.random.default_rng(0).integers(0, 256, (50, 4, 4), dtype=np.uint8)
+    squares = [Image.fromarray(grid).resize((64, 64), Image.Resampling.NEAREST) for grid in levels]
+    assert not reasons(grouped([resized(picture, 224) for picture in blobs + squares]))
 
 
 def test_the_papers_hash_still_links_and_says_which_way_round():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from weather.data.copies.sketch import SIDE
+from weather.data.copies.sketch import KEYPOINTS, SIDE
 
 MATCHES = 24  # the closest pairs of keypoints, to which a transform is fitted
 MIN_MATCHES = 5
@@ -14,8 +14,8 @@ MIN_OVERLAP = 0.3  # of each picture
 PATCH = (7, 7)
 FLAT = 0.15  # grey levels; a patch with less detail than this shows nothing
 PATCH_CORRELATION = 0.7
-MIN_AGREEMENT = 0.5
-MIN_AGREEMENT_UNMOVED = 0.6  # a bonnet or a watermark lies in the same place on unrelated scenes
+MIN_AGREEMENT = 0.6  # a caption leaves more of a copy than this, and a shared bonnet or watermark covers less
+MIN_TONE = 0.9  # edges may coincide by chance, but in a copy what is darker stays darker
 UNMOVED = np.eye(2, 3)
 
 MIRRORED, TURNED, CROPPED, RETOUCHED = "mirrored", "turned", "cropped", "retouched"
@@ -26,40 +26,48 @@ class Copy(NamedTuple):
     agreement: float
 
 
+class Comparison(NamedTuple):
+    agreement: float  # of the patches in which either picture has detail, the share in which that detail is the same
+    tone: float  # the correlation of the grey levels in those that agree
+
+
 def as_copy(first: np.ndarray, second: np.ndarray) -> Copy | None:
     """How one sketch was made from the other, or None if they show different pictures."""
     transform = _fit_keypoints(first, second)
     if transform is None:
         return None
-    share = agreement(first["picture"], second["picture"], transform)
-    if share < MIN_AGREEMENT:
+    agreement, tone = compare(first["picture"], second["picture"], transform)
+    # The less there is to see, the more of it agrees by chance: two pictures of a few blobs must agree nearly whole.
+    richness = max(first["count"], second["count"]) / KEYPOINTS
+    if agreement < 1 - (1 - MIN_AGREEMENT) * richness or tone < MIN_TONE:
         return None
     # Keypoints slide along straight lines, and may suggest a move that the pixels do not need.
-    unmoved = agreement(first["picture"], second["picture"], UNMOVED)
-    edit = RETOUCHED if unmoved >= MIN_AGREEMENT else _name_of(transform)
-    share = max(share, unmoved)
-    return None if edit == RETOUCHED and share < MIN_AGREEMENT_UNMOVED else Copy(edit, share)
+    unmoved = compare(first["picture"], second["picture"], UNMOVED).agreement
+    return Copy(RETOUCHED if unmoved >= MIN_AGREEMENT else _name_of(transform), max(agreement, unmoved))
 
 
-def agreement(first: np.ndarray, second: np.ndarray, transform: np.ndarray) -> float:
-    """Of the patches in which either picture has detail, the share in which that detail is the same.
+def compare(first: np.ndarray, second: np.ndarray, transform: np.ndarray) -> Comparison:
+    """Two pictures, where `transform` [2, 3] takes x and y in the first to the second.
 
-    `transform` [2, 3] takes x and y in the first picture to the second. Every patch counts alike, so that bold text
-    cannot outweigh a faint scene. Detail is the difference of two blurs, which neither tone nor colour changes much.
+    Every patch counts alike, so that bold text cannot outweigh a faint scene. Detail is the difference of two blurs,
+    which neither brightness nor colour changes much.
     """
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     laid_over = cv2.warpAffine(
         second.astype(np.float32), transform, (SIDE, SIDE), flags=flags, borderMode=cv2.BORDER_REPLICATE
     )
     overlap = cv2.warpAffine(np.ones_like(second), transform, (SIDE, SIDE), flags=flags) > 0
-    if overlap.mean() * min(1, abs(np.linalg.det(transform[:, :2]))) < MIN_OVERLAP:
-        return 0.0
     x, y = _detail(first.astype(np.float32)), _detail(laid_over)
     xx, yy, xy = (cv2.blur(product, PATCH) for product in (x * x, y * y, x * y))
     detailed = overlap & (np.maximum(xx, yy) > FLAT**2)
-    same = detailed & (xy > 0) & (xy**2 > PATCH_CORRELATION**2 * xx * yy)
+    same = detailed & (xy > PATCH_CORRELATION * np.sqrt(np.abs(xx * yy)))
+    if not same.any() or overlap.mean() * min(1, abs(np.linalg.det(transform[:, :2]))) < MIN_OVERLAP:
+        return Comparison(0.0, 0.0)
     # Two blank frames with one timestamp agree wherever they have detail, so at least half the overlap is counted.
-    return float(same.sum() / max(detailed.sum(), overlap.sum() / 2))
+    agreement = same.sum() / max(detailed.sum(), overlap.sum() / 2)
+    ours, theirs = (picture[same] - picture[same].mean() for picture in (first, laid_over))
+    tone = (ours * theirs).sum() / max(1, np.sqrt((ours**2).sum() * (theirs**2).sum()))
+    return Comparison(float(agreement), float(tone))
 
 
 def _detail(picture: np.ndarray) -> np.ndarray:

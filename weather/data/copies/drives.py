@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from weather.data.copies.alignment import UNMOVED, agreement, as_copy
+from weather.data.copies.alignment import UNMOVED, as_copy, compare
 from weather.data.copies.names import MIN_FRAMES, READINGS, Numbered, numbered
 from weather.data.copies.sketch import SIDE, Sketches, batches
 
@@ -98,7 +98,7 @@ def _is_fixed(sketches: Sketches, images: np.ndarray) -> bool:
         return False
     halves = (half[np.unique(np.linspace(0, len(half) - 1, 8).astype(int))] for half in np.array_split(images, 2))
     early, late = (sketches[half]["picture"] for half in halves)
-    agreements = np.array([[agreement(one, other, UNMOVED) for other in late] for one in early])
+    agreements = np.array([[compare(one, other, UNMOVED).agreement for other in late] for one in early])
     return bool(np.median([*agreements.max(axis=0), *agreements.max(axis=1)]) >= FIXED_AGREEMENT)
 
 
