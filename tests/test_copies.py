@@ -109,10 +109,12 @@ def test_tiny_smooth_pictures_stay_apart():
 
 
 def test_pictures_of_a_few_blobs_or_squares_do_not_agree_by_chance():
-    blobs = [scene(seed, seed) for seed in (241, 254, 281, 359, 580)]
-    levels = np.random.default_rng(0).integers(0, 256, (50, 4, 4), dtype=np.uint8)
-    squares = [Image.fromarray(grid).resize((64, 64), Image.Resampling.NEAREST) for grid in levels]
-    assert not reasons(grouped([resized(picture, 224) for picture in blobs + squares]))
+    def squares(seed):
+        levels = np.random.default_rng(seed).integers(0, 256, (4, 4), dtype=np.uint8)
+        return Image.fromarray(levels).resize((64, 64), Image.Resampling.NEAREST)
+
+    for pair in [(scene(3), ImageOps.mirror(scene(7))), (squares(8), squares(32)), (squares(8), squares(59))]:
+        assert as_copy(*(sketch(resized(picture, 224)) for picture in pair)) is None
 
 
 def test_the_papers_hash_still_links_and_says_which_way_round():

@@ -1,4 +1,4 @@
-"""Each image is decoded once, into memory-mapped chunks that are found again by content, wherever the data moves.
+"""Each image is decoded once, into chunks on disk that are found again by content, wherever the data moves.
 
 A chunk is `<name>.npy`, the pixels, `<name>.sketches`, what the copy finder needs, and `<name>.npz`, their index. The
 index is written last.
@@ -8,7 +8,7 @@ import hashlib
 import logging
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 from tokenize import TokenError
 from typing import NamedTuple
@@ -38,19 +38,34 @@ class Pixels:
     def __init__(self, files: Sequence[Path], places: np.ndarray) -> None:
         self._files = files
         self._places = places  # [N, 2]: file and row
-        # Every mapping holds a file descriptor, and a process may have few.
-        self._mapped = lru_cache(128)(lambda file: np.load(files[file], mmap_mode="r"))
+        self._header = cache(lambda file: _read_header(files[file]))
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __getitem__(self, indices: np.ndarray | Sequence[int]) -> np.ndarray:
-        # Each row is copied at once: a view would keep its mapping open.
-        return np.array([self._mapped(file)[row].copy() for file, row in self._places[indices].tolist()])
+        # Plain reads. Mappings would each hold a file descriptor, and among a thousand chunks be made again and again.
+        places = self._places[indices].tolist()
+        _, shape, dtype = self._header(places[0][0])
+        rows = np.empty((len(places), *shape), dtype)
+        for target, (file, row) in zip(rows.view(np.uint8).reshape(len(rows), -1), places, strict=True):
+            with self._files[file].open("rb", buffering=0) as stream:
+                stream.seek(self._header(file)[0] + row * len(target))
+                if stream.readinto(target) != len(target):
+                    raise disk.DamagedFile(self._files[file], "it is cut short")
+        return rows
 
     def followed_by(self, other: "Pixels", indices: np.ndarray) -> "Pixels":
         places = np.concatenate([self._places, other._places[indices] + [len(self._files), 0]])
         return Pixels([*self._files, *other._files], places)
+
+
+def _read_header(file: Path) -> tuple[int, tuple[int, ...], np.dtype]:
+    """Where the rows start, and the shape and type of one."""
+    with file.open("rb") as stream:
+        np.lib.format.read_magic(stream)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        return stream.tell(), shape[1:], dtype
 
 
 class _Converted(NamedTuple):

@@ -12,6 +12,7 @@ from weather.data.manifest import read_cells, tidy_name, tidy_path
 from weather.errors import InputError
 
 ROBOFLOW_TABLE = "_classes.csv"
+ROBOFLOW = f"a Roboflow export with {ROBOFLOW_TABLE}"
 _ONE_HOT = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
 _ACDC = re.compile(
@@ -37,13 +38,13 @@ def read_roboflow(root: Path, contents: Contents) -> Listing | None:
     paths = sorted({*contents.images, *label_of})  # a file that is listed and missing fails as unreadable
     places = SplitFolders(root, paths)
     samples = [Sample(path, root, label_of.get(path, ""), split=places[path].split) for path in paths]
-    return Listing(root, "a Roboflow export", samples, doubt=doubt or places.doubt)
+    return Listing(root, ROBOFLOW, samples, doubt=doubt or places.doubt)
 
 
 def read_roboflow_table(file: Path) -> Listing:
     """One split's table, given by itself."""
     samples = [Sample(path, file.parent, label) for path, label in _one_hot_labels(file).items()]
-    return Listing(file, "a Roboflow export", samples)
+    return Listing(file, ROBOFLOW, samples)
 
 
 def _one_hot_labels(file: Path) -> dict[str, str]:

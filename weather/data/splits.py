@@ -196,7 +196,11 @@ def _checked(split: Split, needs: Sequence[str] = SPLITS) -> Split:
         raise InputError(f"A classifier needs two classes or more, and the data has {classes}.")
     untrained = [classes[label] for label in np.setdiff1d(range(len(classes)), split.data.labels[split["train"]])]
     if untrained:
-        raise InputError(f"No training image is left for {', '.join(untrained)}. {split.describe()}.")
+        listing = split.data.listing
+        raise InputError(
+            f"No training image is left for {', '.join(untrained)} in {listing.source}, read as {listing.layout}. "
+            f"{split.describe()}. `weather leaks` shows which images are copies of which."
+        )
     return _filled(split, needs)
 
 
