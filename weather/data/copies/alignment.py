@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from weather.data.copies.sketch import KEYPOINTS, SIDE
+from weather.data.copies.sketch import SIDE
 
 MATCHES = 24  # the closest pairs of keypoints, to which a transform is fitted
 MIN_MATCHES = 5
@@ -37,9 +37,7 @@ def as_copy(first: np.ndarray, second: np.ndarray) -> Copy | None:
     if transform is None:
         return None
     agreement, tone = compare(first["picture"], second["picture"], transform)
-    # The less there is to see, the more of it agrees by chance: two pictures of a few blobs must agree nearly whole.
-    richness = max(first["count"], second["count"]) / KEYPOINTS
-    if agreement < 1 - (1 - MIN_AGREEMENT) * richness or tone < MIN_TONE:
+    if agreement < MIN_AGREEMENT or tone < MIN_TONE:
         return None
     # Keypoints slide along straight lines, and may suggest a move that the pixels do not need.
     unmoved = compare(first["picture"], second["picture"], UNMOVED).agreement
