@@ -1,8 +1,9 @@
 """The summary and the page of `weather leaks`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
+from os.path import commonprefix
 from pathlib import Path
 
 from weather.data.images import read_image, resized
@@ -55,14 +56,17 @@ def crossing_pairs(leaks: Leaks) -> list[LeakRow]:
 
 def write_leaks_page(path: Path, leaks: Leaks) -> None:
     crossing = Counter(row.set for row in leaks.rows if row.crosses)
-    counts = [[name, f"{images:,}", f"{crossing[name]:,}"] for name, images in leaks.sets.items()]
+    above = commonprefix(list(leaks.sets)).rfind("/") + 1  # the folders that every set lies in
+    short = {name: name[above:] for name in leaks.sets}
+    counts = [[short[name], f"{images:,}", f"{crossing[name]:,}"] for name, images in leaks.sets.items()]
     note = "An image leaks if another set holds a copy of it, or a neighbouring frame."
     blocks: list[Block] = [Table("sets", "Sets", note, ["Set", "Images", "Leaking"], counts, folded=len(counts) > 12)]
 
     pairs = crossing_pairs(leaks)
     if pairs:
         note = f"{min(len(pairs), MAX_PAIRS)} of {len(pairs):,}, worst first. leaks.csv lists every image."
-        blocks.append(Gallery("pairs", "Pairs that cross sets", note, list(map(_pair, pairs[:MAX_PAIRS])), width=160))
+        strips = [_pair(row, short) for row in pairs[:MAX_PAIRS]]
+        blocks.append(Gallery("pairs", "Pairs that cross sets", note, strips, width=160))
 
     groups = [list(members) for _, members in groupby(leaks.rows, lambda row: row.group)]
     conflicts = [[row for row in group if row.conflicting_labels] for group in groups]
@@ -77,8 +81,8 @@ def write_leaks_page(path: Path, leaks: Leaks) -> None:
     write_page(path, "Weather audit: leaks", [Chapter("leaks", "Copies and neighbours", summarise(leaks), blocks)])
 
 
-def _pair(row: LeakRow) -> tuple[str, list[tuple[str, str]]]:
-    sides = [(row.path, row.set), (row.matched_path, row.matched_set)]
+def _pair(row: LeakRow, short: Mapping[str, str]) -> tuple[str, list[tuple[str, str]]]:
+    sides = [(row.path, short[row.set]), (row.matched_path, short[row.matched_set])]
     return REASONS[row.match], [(_picture(path, 240), f"{name}: {Path(path).name}") for path, name in sides]
 
 

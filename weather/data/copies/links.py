@@ -15,10 +15,10 @@ from weather.data.copies.sketch import BATCH, GRAIN, Sketches, batches
 from weather.data.hashing import components
 from weather.runs.progress import progress
 
-# `strength` is 1 where there is no doubt, and else the share of the detail or of the hash's bits that agrees.
+# `strength` is the share of the detail, or of the hash's bits, that agrees.
 LINK = np.dtype([("first", np.int32), ("second", np.int32), ("reason", "U9"), ("strength", np.float32)])
 IDENTICAL, NAMED, NEAR, NEIGHBOUR = "identical", "named", "near", "neighbour"  # and the edits of alignment.py
-NEIGHBOUR_STRENGTH = 0.5  # below that of any copy
+CLAIMED = 0.5  # the strength of a link that rests on names: below that of any copy that the pixels show
 
 Link = tuple[int, int, str, float]
 
@@ -40,12 +40,12 @@ def find_links(images: Images, drives: Sequence[Drive], radius: int = HASH_RADIU
     """An array of `LINK`, with at most one for a pair. Of identical images, the first stands for all."""
     identical, distinct = _identical_and_distinct(images)
     photos = [(source_photo(path), label) for path, label in zip(images.paths, images.labels, strict=True)]
-    named = as_links(equal_pairs(photo if photo[0] else None for photo in photos), NAMED)
-    neighbours = as_links((pair for drive in drives for pair in drive.neighbours()), NEIGHBOUR, NEIGHBOUR_STRENGTH)
+    named = as_links(equal_pairs(photo if photo[0] else None for photo in photos), NAMED, CLAIMED)
+    neighbours = as_links((pair for drive in drives for pair in drive.neighbours()), NEIGHBOUR, CLAIMED)
     alike = np.fromiter(chain(_aligned(images.sketches, distinct), _near_hashes(images, distinct, radius)), LINK)
     alike = alike[~_one_camera(alike, drives, images.paths)]
 
-    links = np.concatenate([identical, named, alike, neighbours])
+    links = np.concatenate([identical, alike, named, neighbours])
     links["first"], links["second"] = np.sort([links["first"], links["second"]], axis=0)
     return links[np.unique(links["first"].astype(np.int64) * len(images.paths) + links["second"], return_index=True)[1]]
 
