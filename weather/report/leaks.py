@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from os.path import commonprefix
 from pathlib import Path
 
 from weather.data.images import read_image, resized
@@ -56,8 +55,9 @@ def crossing_pairs(leaks: Leaks) -> list[LeakRow]:
 
 def write_leaks_page(path: Path, leaks: Leaks) -> None:
     crossing = Counter(row.set for row in leaks.rows if row.crosses)
-    above = commonprefix(list(leaks.sets)).rfind("/") + 1  # the folders that every set lies in
-    short = {name: name[above:] for name in leaks.sets}
+    short = {name: Path(name).name or name for name in leaks.sets}
+    if len(set(short.values())) < len(short):
+        short = {name: name for name in leaks.sets}
     counts = [[short[name], f"{images:,}", f"{crossing[name]:,}"] for name, images in leaks.sets.items()]
     note = "An image leaks if another set holds a copy of it, or a neighbouring frame."
     blocks: list[Block] = [Table("sets", "Sets", note, ["Set", "Images", "Leaking"], counts, folded=len(counts) > 12)]
