@@ -19,6 +19,7 @@ from weather.accelerate import accelerate
 from weather.attribution import exact_eval, gauss_legendre, grad_cam, integrated_gradients
 from weather.config import Preprocessing
 from weather.errors import InputError
+from weather.models.preprocessing import normalise, to_rgb
 from weather.models.weights import pretrained
 
 
@@ -231,8 +232,8 @@ def test_captum_agrees_on_a_real_resnet():
     net, steps = start.new_model(21, "linear", 0).double().eval(), Preprocessing()
     pixels = np.array([demo.render(frame, 96, 64)[0] for frame in demo.collection(69)[:2]])
     # In channels-last layout, rounding breaks max pooling's ties in flat areas, and Captum differs from itself.
-    x = steps(pixels, torch.device("cpu")).double().contiguous()
-    black, target = steps.normalise(torch.zeros_like(x)), net(x).argmax(dim=1)
+    x = normalise(to_rgb(pixels, torch.device("cpu")), steps).double().contiguous()
+    black, target = normalise(torch.zeros_like(x), steps), net(x).argmax(dim=1)
     pairs = [
         (
             integrated_gradients(net, x, black, nodes=(12,)).attribution,
