@@ -133,6 +133,7 @@ def test_a_transformer_decided_by_one_corner_has_its_peak_there(corner):
     assert model(x).argmax(dim=1).tolist() == [0, 1]
     layers = find_layers(model, x[:1])
     cam = grad_cam(model, x, model.get_submodule(layers.cam), reshape=layers.reshape)
+    assert layers.cam == "blocks.1.norm1"
     assert cam.shape == (2, 3, 5) and cam.flatten(1).argmax(dim=1).tolist() == [5 * row + column] * 2
 
 

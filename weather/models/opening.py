@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from weather.config import Preprocessing
+from weather.config import BACKBONES, Preprocessing
 from weather.errors import InputError
 from weather.models.architectures import build, recognise
 from weather.models.checkpoint import Checkpoint, is_checkpoint, read_checkpoint
@@ -45,7 +45,10 @@ def open_model(source: str | os.PathLike, options: ModelOptions, runtime: Runtim
         model, preprocessing_words = from_checkpoint(checkpoint, runtime), describe(checkpoint.info.preprocessing)
     else:
         foreign = open_foreign(os.fspath(source), **vars(options))
-        network = _giving_logits(foreign.network, foreign.classes, foreign.preprocessing)
+        network = foreign.network
+        # Our own backbones give logits, so predicting need not wait for a probe. Two classes may share one output.
+        if foreign.name not in BACKBONES or len(foreign.classes) == 2:
+            network = _giving_logits(network, foreign.classes, foreign.preprocessing)
         model = Model(network, foreign.name, foreign.classes, foreign.preprocessing, runtime, foreign.constructor)
         preprocessing_words = foreign.preprocessing_words
     _announce(model, preprocessing_words)
