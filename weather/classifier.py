@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from weather.audit.model import AuditedModel, layers_to_audit
-from weather.audit.protocol import explain
 from weather.config import AuditConfig
 from weather.data.decoding import decode_blocks
 from weather.data.images import ImageLike, as_image, report_unreadable
@@ -19,7 +18,6 @@ from weather.models.model import Model
 from weather.models.opening import ModelOptions, open_model
 from weather.models.runtime import choose_runtime
 from weather.records.explain import Explanation, Prediction
-from weather.stats import merge_classes
 
 
 class Classifier:
@@ -50,6 +48,8 @@ class Classifier:
 
     def explain(self, image: ImageLike, nodes: Sequence[int] = AuditConfig.nodes) -> Explanation:
         """Grad-CAM and both IG maps for the predicted class."""
+        from weather.audit.protocol import explain  # here, since it brings SciPy, which predicting need not wait for
+
         audited, inputs = self._audited, self._model.inputs
         prepared = [inputs.prepare(as_image(image))]
         [prediction], x = self._predict([image], prepared), inputs.stack(prepared)
@@ -67,7 +67,7 @@ class Classifier:
         model, everyone = self._model, np.arange(len(images))
         logits = evaluate(model.fast, lambda batch: model.inputs.stack([prepared[i] for i in batch]), everyone)
         probabilities = to_probabilities(logits)
-        parts = {part: merge_classes(probabilities, values) for part, values in label_parts(self.classes).items()}
+        parts = self._by_part(probabilities)
         return [
             Prediction(
                 path=os.fspath(image) if isinstance(image, str | os.PathLike) else "",
@@ -78,6 +78,15 @@ class Classifier:
             )
             for i, (image, row) in enumerate(zip(images, probabilities, strict=True))
         ]
+
+    def _by_part(self, probabilities: np.ndarray) -> dict[str, tuple[list[str], np.ndarray]]:
+        """Where class names have a weather and a time, the values of each, with their probabilities."""
+        parts = label_parts(self.classes)
+        if not parts:
+            return {}
+        from weather.stats import merge_classes  # as in `explain`
+
+        return {part: merge_classes(probabilities, values) for part, values in parts.items()}
 
 
 def load(

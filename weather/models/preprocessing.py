@@ -5,7 +5,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
@@ -13,10 +13,12 @@ from PIL import Image
 from torch import Tensor
 
 from weather.config import Preprocessing
-from weather.data.collection import Collection
 from weather.data.images import read_image, resized
 from weather.errors import InputError
 from weather.runs import ranks
+
+if TYPE_CHECKING:  # it brings SciPy and OpenCV, which predicting need not wait for
+    from weather.data.collection import Collection
 
 Transform = Callable[[Image.Image], Tensor]  # an RGB image -> a network's input [C, H, W]
 Indices = np.ndarray | Sequence[int]
@@ -63,7 +65,7 @@ class Preprocessor(ABC):
     def stack(self, prepared: Sequence[Any]) -> Tensor: ...
 
     @abstractmethod
-    def read(self, data: Collection, indices: Indices) -> Tensor: ...
+    def read(self, data: "Collection", indices: Indices) -> Tensor: ...
 
     @abstractmethod
     def flat(self, colour: Sequence[float]) -> Tensor:
@@ -116,7 +118,7 @@ class Standard(Preprocessor):
     def stack(self, prepared: Sequence[np.ndarray]) -> Tensor:
         return self._normalised(np.stack(prepared))
 
-    def read(self, data: Collection, indices: Indices) -> Tensor:
+    def read(self, data: "Collection", indices: Indices) -> Tensor:
         return self._normalised(data.pixels[indices])
 
     def flat(self, colour: Sequence[float]) -> Tensor:
@@ -155,7 +157,7 @@ class Custom(Preprocessor):
                 )
         return torch.stack(list(prepared)).to(self.dtype).to(self.device)
 
-    def read(self, data: Collection, indices: Indices) -> Tensor:
+    def read(self, data: "Collection", indices: Indices) -> Tensor:
         with ranks.threads() as pool:
             return self.stack(list(pool.map(lambda i: self.prepare(read_image(data.samples[i].file)), indices)))
 
