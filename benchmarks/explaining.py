@@ -10,13 +10,15 @@ from torch import Tensor, nn
 
 import weather
 from benchmarks.harness import Row, fastest
-from benchmarks.inputs import CLASSES, DEVICE, LAYOUTS, close, network, one_input
+from benchmarks.inputs import CLASSES, DEVICE, LAYOUTS, RUNTIME, close, network, one_input
 from weather.attribution import exact_eval, integrated_gradients
-from weather.audit import case
-from weather.audit.subject import Subject
-from weather.config import MASKED_CELLS
+from weather.audit.case import mask
+from weather.audit.model import AuditedModel, layers_to_audit
+from weather.audit.protocol import explain
+from weather.config import MASKED_CELLS, REFERENCES, Preprocessing
 from weather.masking import mask_cells, positive_grid, random_rankings, rank_cells
-from weather.models.inputs import Preprocessing
+from weather.models.model import Model
+from weather.models.preprocessing import normalise
 
 MAP_TOLERANCE = 0.005
 
@@ -39,7 +41,8 @@ def best_captum(model: nn.Module, x: Tensor, batches: tuple[int, ...]) -> tuple[
 
 def ig_row(arch: str, size: int, nodes: int, target: float, batches: tuple[int, ...], repeats: int) -> Row:
     model, x = network(arch), one_input(size)
-    black, fast, captum = Preprocessing().normalise(0 * x), weather.accelerate(model), best_captum(model, x, batches)[1]
+    black, fast = normalise(0 * x, Preprocessing()), weather.accelerate(model)
+    captum = best_captum(model, x, batches)[1]
     integrated_gradients(fast, x, black, 0, nodes=128 if size < 100 else 32)  # as its trials have warmed the peer
     return Row(
         f"IG, {arch}, {size} px, {nodes} nodes",
@@ -54,21 +57,22 @@ def ig_row(arch: str, size: int, nodes: int, target: float, batches: tuple[int, 
 
 def case_row() -> Row:
     model, x = network("resnet18"), one_input(224)
-    subject = Subject(model, CLASSES, Preprocessing(), (0.4, 0.4, 0.4), DEVICE)
     plain, captum = best_captum(model, x, (4, 8))
-    case.explain(subject, x, 0, [8])
+    opened = Model(model, "resnet18", CLASSES, Preprocessing(), RUNTIME)
+    audited = AuditedModel(opened, layers_to_audit(opened), (0.4, 0.4, 0.4))
+    explain(audited, x, 0, [8])
 
     def ours() -> list[float]:
-        rows = case.mask(subject, x, 0, case.explain(subject, x, 0, [256]), seed=0, fills=list(subject.references))
-        return [row["random_logit_drop"] for row in rows] + [row["logit_drop"] for row in rows[::3]]
+        rows = mask(audited, x, 0, explain(audited, x, 0, [256]).by_method(), seed=0, fills=REFERENCES)
+        return [row.random_logit_drop for row in rows] + [row.logit_drop for row in rows[::3]]
 
     def peer() -> list[float]:
         grids = [LayerGradCam(plain, plain.layer4).attribute(x.clone().requires_grad_(), 0, relu_attributions=True)[0]]
-        grids += [positive_grid(captum(reference, 256)) for reference in subject.references.values()]
+        grids += [positive_grid(captum(reference, 256)) for reference in audited.references.values()]
         drops = []
         with exact_eval(plain, DEVICE), torch.no_grad():
             before = plain(x)[0, 0]
-            for fill, cells, grid in product(subject.references.values(), MASKED_CELLS, grids):
+            for fill, cells, grid in product(audited.references.values(), MASKED_CELLS, grids):
                 rankings = torch.cat([rank_cells(grid).cpu(), random_rankings(10, seed=1)])
                 drops.append(before - plain(mask_cells(x, rankings, cells, fill))[:, 0])
         return [drop[1:].mean().item() for drop in drops] + [drop[0].item() for drop in drops[::3]]

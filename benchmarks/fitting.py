@@ -9,10 +9,9 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
 from benchmarks.harness import Row
-from benchmarks.inputs import DEVICE, image_folder, network, plain_transform, scratch
-from weather.config import Recipe
+from benchmarks.inputs import DEVICE, RUNTIME, image_folder, network, plain_transform, scratch
+from weather.config import Preprocessing, Recipe
 from weather.data.cache import decode
-from weather.models.inputs import Preprocessing
 from weather.models.training import Task, train
 from weather.runs import ranks
 
@@ -30,7 +29,7 @@ def rows() -> Iterator[Row]:
         decoded = decode([root / folders[0].samples[i][0] for i in chosen], scratch(), 224)
         labels, places = np.array(folders[0].targets)[chosen][decoded.readable], np.argsort(decoded.readable)
         task = Task(decoded.pixels, labels, *np.split(places, [len(parts[0])]), Preprocessing())
-        return train(network("resnet18"), task, recipe, 0, DEVICE)["history"][-1]["loss"]
+        return train(network("resnet18"), task, recipe, 0, RUNTIME)[-1].loss
 
     def peer() -> float:
         model = network("resnet18").to(memory_format=torch.channels_last)

@@ -12,11 +12,12 @@ from torchvision import transforms
 
 from weather import demo
 from weather.config import IMAGENET_MEAN, IMAGENET_STD
-from weather.models.inputs import pick_device
+from weather.models.runtime import choose_runtime
 from weather.models.weights import SECOND_PAPER, pretrained
 from weather.runs import ranks
 
-DEVICE = pick_device("auto")
+RUNTIME = choose_runtime()
+DEVICE = RUNTIME.device
 CLASSES = sorted({frame.path.split("/")[1] for frame in demo.domains(5)})
 LAYOUTS = (torch.contiguous_format, torch.channels_last)
 

@@ -188,11 +188,14 @@ def test_deleting_any_one_file_gives_the_same_records_or_a_stop_that_names_it(na
         assert records(out) == expected, deleted
 
 
-def names_touched(command, names, out, capsys):
+def names_touched(command, names, out, capsys, finished=None):
+    """Each name is tried alone: in an empty folder or, which is quicker, in place of that file of a `finished` one."""
     touched = []
     for name in names:
         shutil.rmtree(out, ignore_errors=True)
-        (out / name).parent.mkdir(parents=True)
+        if finished:
+            receipts.remove(shutil.copytree(finished, out) / name)
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
         (out / name).write_bytes(MINE)
         stop_of(command, out, capsys)
         if not (out / name).is_file() or (out / name).read_bytes() != MINE:
@@ -205,15 +208,27 @@ def test_a_file_of_the_users_at_any_name_of_ours_is_left_alone(name, commands, c
     names = [file for file in one_of_each_kind(clean(name)) if not file.startswith("cache/")]
     if name == "internal":
         names += [".weather/lock", MODEL.replace(".safetensors", ".progress")]
-    elif name != "explain":  # one function writes every receipt, and `internal/` is tried above
+    else:  # one function writes every receipt, and `internal/` is tried above
         names = [file for file in names if ".weather/" not in file and not file.startswith("internal/")]
-    assert names and names_touched(commands[name], names, tmp_path / "out", capsys) == []
+    finished = clean(name) if name == "xai" else None
+    assert names and names_touched(commands[name], names, tmp_path / "out", capsys, finished) == []
 
 
 @pytest.mark.xfail(strict=True, reason="the cache has no receipts, and takes such a file for a damaged chunk")
 def test_a_file_of_the_users_at_a_name_of_the_caches_is_left_alone(commands, clean, tmp_path, capsys):
     names = [file for file in one_of_each_kind(clean("transfer")) if file.startswith("cache/")]
     assert names and names_touched(commands["transfer"], names, tmp_path / "out", capsys) == []
+
+
+@pytest.mark.xfail(strict=True, reason="the demo's frames have no receipts")
+def test_a_deleted_demo_frame_is_drawn_again_and_one_that_the_user_replaced_is_not(commands, tmp_path, capsys):
+    deleted, replaced = sorted(commands["demo"](tmp_path).rglob("*.png"))
+    deleted.unlink()
+    assert stop_of(commands["demo"], tmp_path, capsys) or deleted.exists()
+    replaced.write_bytes(MINE)
+    (tmp_path / "demo/done/0.json").unlink()
+    stop_of(commands["demo"], tmp_path, capsys)
+    assert replaced.read_bytes() == MINE
 
 
 def test_the_users_other_files_stay_and_do_not_stop_a_run(finished, photos):
