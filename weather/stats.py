@@ -122,6 +122,24 @@ def paired_difference(hits: np.ndarray, other_hits: np.ndarray, groups: Values, 
     return Estimate(**asdict(spread(difference)), groups=len(sizes), low=max(low, -1.0), high=min(high, 1.0))
 
 
+def balanced_share(hits: np.ndarray, groups: Values, labels: np.ndarray) -> Estimate:
+    """The mean of each class's `share`, their intervals joined by MOVER: for hits, the macro recall."""
+    group_of = np.asarray(groups)
+    by_class = [share(hits[labels == label], group_of[labels == label]) for label in np.unique(labels)]
+    means, lows, highs = np.array([(one.mean, one.low, one.high) for one in by_class], dtype=float).T
+    mean = float(means.mean())
+    low = mean - float(np.linalg.norm(means - lows)) / len(means)
+    high = mean + float(np.linalg.norm(highs - means)) / len(means)
+    return Estimate(mean=mean, sd=None, n=len(hits), groups=len(np.unique(group_of)), low=low, high=high)
+
+
+def unpaired_difference(first: Estimate, second: Estimate) -> Estimate:
+    """One share less another from other images, by the same MOVER."""
+    a, a_low, a_high, b, b_low, b_high = np.array([(e.mean, e.low, e.high) for e in (first, second)], float).flat
+    low, high = a - b - np.hypot(a - a_low, b_high - b), a - b + np.hypot(a_high - a, b - b_low)
+    return Estimate(mean=a - b, sd=None, n=first.n + second.n, groups=first.groups + second.groups, low=low, high=high)
+
+
 def _grouped_interval(sums: np.ndarray, sizes: np.ndarray, tail: float) -> tuple[float, float]:
     """From each group's sum and size.
 
