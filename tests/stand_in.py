@@ -166,7 +166,10 @@ def run_job(mode, module, *arguments):
         try:
             module, _, function = module.partition(":")
             getattr(importlib.import_module(module), function or "main")(list(arguments))
-        except (Exception, SystemExit):
+        except SystemExit as stop:
+            if stop.code != 1:  # which is a verdict on the model or the data, not a fault
+                failure = traceback.format_exc()
+        except (Exception, pytest.fail.Exception):
             failure = traceback.format_exc()
     return {"output": output.getvalue(), "failure": failure, "convolutions": mode.convolutions}
 

@@ -58,6 +58,11 @@ JOBS = {
     "predict": (f"weather predict {MODEL} {{root}}/data/b", False, None),
     "explain": (f"weather explain {MODEL} {{root}}/data/b/fog/0.png --out {{out}} --nodes 4", False, None),
     "transfer": (f"weather transfer {MODEL} {{root}}/data/b --label-map {{map}} --out {{out}}", False, "transfer"),
+    "check": (
+        f"weather check {MODEL} {{root}}/data/b --train {{root}}/data/a --against {MODEL} --out {{out}}",
+        False,
+        "check",
+    ),
 }
 # Functions of this file, which take the same kind of arguments.
 PROGRAMS = {

@@ -69,11 +69,11 @@ def test_only_new_and_changed_images_are_decoded_wherever_the_data_moves(decoded
     assert sorted(decoded[12:]) == ["2.png", "new.png"]
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".npz"])
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".sketches"])
 @pytest.mark.parametrize("damage", [lambda old: old[:200], lambda old: old[:-2000] + b"\xff" * 99 + old[-1901:]])
 def test_a_damaged_chunk_alone_is_decoded_again(decoded, caplog, tmp_path, suffix, damage):
     collection(write_tree(tmp_path / "a", each=5), tmp_path / "out")
-    file = next((tmp_path / "out").rglob(f"*{suffix}"))
+    file = next((tmp_path / "out").glob(f"cache/*/*{suffix}"))
     file.write_bytes(damage(file.read_bytes()))
     assert_true_to_the_files(collection(tmp_path / "a", tmp_path / "out"))
     assert len(decoded) == 20 and "damaged" in caplog.text

@@ -50,6 +50,7 @@ TEXT = Format(str.encode, lambda path: path.read_text())
 FIT = ["--models", "resnet18", "--seeds", 42, *TINY]
 AUDIT = {"size": 32, "per_class": 1, "max_errors": 1, "nodes": [2]}
 MINE = b"my own file"
+WITHOUT_RECEIPTS = ("cache/", ".weather/data-folders")
 
 
 def finish(store, name, value, inputs=None, built_on=()):
@@ -121,6 +122,14 @@ def others(tmp_path_factory):
     return write_tree(tmp_path_factory.mktemp("others") / "photos", each=4, seed=7)
 
 
+def run_to_its_end(line, out):
+    try:
+        run(*line, "--out", out)
+    except SystemExit as stop:
+        if stop.code != 1:  # which is a verdict on the model or the data
+            raise
+
+
 @pytest.fixture(scope="module")
 def commands(trained, others, photos, same_names, tmp_path_factory):
     """Each script and command that has an `--out`, as a function of that folder."""
@@ -137,9 +146,10 @@ def commands(trained, others, photos, same_names, tmp_path_factory):
         "adda": [run_adda.main, "--source", photos, "--target", others, *TINY, *TINY_ADDA, "--adapt-epochs", 1],
         "transfer": [main, "transfer", trained / MODEL, others, "--label-map", same_names],
         "explain": [main, "explain", trained / MODEL, others / "fog/0.png", "--nodes", 2],
+        "check": [main, "check", trained / MODEL, others],
         "leaks": [main, "leaks", photos, others],
     }
-    functions = {name: lambda out, line=line: run(*line, "--out", out) for name, line in lines.items()}
+    functions = {name: partial(run_to_its_end, line) for name, line in lines.items()}
     return functions | {"demo": lambda out: write_demo(out / "demo", demo.domains(5)[:2], 32)}
 
 
@@ -175,7 +185,7 @@ def stop_of(command, out, capsys):
     return None
 
 
-@pytest.mark.parametrize("name", ["xai", "transfer"])
+@pytest.mark.parametrize("name", ["xai", "adda", "transfer", "check"])
 def test_deleting_any_one_file_gives_the_same_records_or_a_stop_that_names_it(name, commands, clean, tmp_path, capsys):
     expected, out = records(clean(name)), tmp_path / "out"
     for deleted in one_of_each_kind(clean(name)):
@@ -203,9 +213,11 @@ def names_touched(command, names, out, capsys, finished=None):
     return touched
 
 
-@pytest.mark.parametrize("name", ["internal", "holdout", "xai", "adda", "transfer", "explain", "leaks", "demo"])
+@pytest.mark.parametrize(
+    "name", ["internal", "holdout", "xai", "adda", "transfer", "explain", "check", "leaks", "demo"]
+)
 def test_a_file_of_the_users_at_any_name_of_ours_is_left_alone(name, commands, clean, tmp_path, capsys):
-    names = [file for file in one_of_each_kind(clean(name)) if not file.startswith("cache/")]
+    names = [file for file in one_of_each_kind(clean(name)) if not file.startswith(WITHOUT_RECEIPTS)]
     if name == "internal":
         names += [".weather/lock", MODEL.replace(".safetensors", ".progress")]
     else:  # one function writes every receipt, and `internal/` is tried above
@@ -214,10 +226,11 @@ def test_a_file_of_the_users_at_any_name_of_ours_is_left_alone(name, commands, c
     assert names and names_touched(commands[name], names, tmp_path / "out", capsys, finished) == []
 
 
-@pytest.mark.xfail(strict=True, reason="the cache has no receipts, and takes such a file for a damaged chunk")
-def test_a_file_of_the_users_at_a_name_of_the_caches_is_left_alone(commands, clean, tmp_path, capsys):
-    names = [file for file in one_of_each_kind(clean("transfer")) if file.startswith("cache/")]
-    assert names and names_touched(commands["transfer"], names, tmp_path / "out", capsys) == []
+@pytest.mark.xfail(strict=True, reason="these have no receipts, so such a file is taken for a damaged one of ours")
+@pytest.mark.parametrize("start", WITHOUT_RECEIPTS)
+def test_a_file_of_the_users_at_a_name_without_a_receipt_is_left_alone(start, commands, clean, tmp_path, capsys):
+    names = [file for file in one_of_each_kind(clean("internal")) if file.startswith(start)]
+    assert names and names_touched(commands["internal"], names, tmp_path / "out", capsys) == []
 
 
 @pytest.mark.xfail(strict=True, reason="the demo's frames have no receipts")
@@ -239,7 +252,7 @@ def test_the_users_other_files_stay_and_do_not_stop_a_run(finished, photos):
         "internal/models/mine.safetensors",
         "xai/roar/a.json",
     ]
-    mine += [f"cache/{folder.name}/mine.npz" for folder in (finished / "cache").iterdir()]
+    mine += [f"cache/{folder.name}/mine.npz" for folder in (finished / "cache").iterdir() if folder.is_dir()]
     for name in mine:
         (finished / name).parent.mkdir(parents=True, exist_ok=True)
         (finished / name).write_bytes(MINE)
