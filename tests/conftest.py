@@ -104,8 +104,8 @@ def records(out):
 
 
 def contents(folder):
-    """Every file under it, but for the lock of a run."""
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")
+    """Every file under it, but for a run's lock and its note of where the data lay."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name not in ("lock", "data-folders"))
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 

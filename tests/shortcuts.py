@@ -18,14 +18,17 @@ from weather.report import page
 
 @functools.wraps(torchvision.models.resnet18)
 def narrow_resnet(weights=None, num_classes=1000):
-    """torchvision's ResNet with one block a stage and 8 to 16 channels: 60 kB in place of 45 MB."""
+    """torchvision's ResNet with one block a stage and 16 channels: 100 kB in place of 45 MB.
+
+    With 8, PyTorch 2.14 can crash in the backward pass of a strided 1 x 1 convolution.
+    """
     model = torchvision.models.ResNet.__new__(torchvision.models.ResNet)
     nn.Module.__init__(model)
-    model.conv1, model.bn1 = nn.Conv2d(3, 8, 7, 2, 3, bias=False), nn.BatchNorm2d(8)
+    model.conv1, model.bn1 = nn.Conv2d(3, 16, 7, 2, 3, bias=False), nn.BatchNorm2d(16)
     model.relu, model.maxpool = nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)
-    for stage, (inputs, outputs, stride) in enumerate([(8, 8, 1), (8, 8, 2), (8, 16, 1), (16, 16, 1)], 1):
-        skip = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
-        block = torchvision.models.resnet.BasicBlock(inputs, outputs, stride, skip)
+    for stage, stride in enumerate([1, 2, 1, 1], 1):
+        skip = nn.Sequential(nn.Conv2d(16, 16, 1, stride, bias=False), nn.BatchNorm2d(16))
+        block = torchvision.models.resnet.BasicBlock(16, 16, stride, skip)
         setattr(model, f"layer{stage}", nn.Sequential(block))
     model.avgpool, model.fc = nn.AdaptiveAvgPool2d(1), nn.Linear(16, num_classes)
     return model
