@@ -1,5 +1,6 @@
 import shutil
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -159,6 +160,23 @@ def test_a_drive_is_split_in_blocks_that_pass_the_search_for_leaks_and_read_back
     run(main, "leaks", table, "--out", tmp_path / "leaks")
     run(main, "split", table, "--out", tmp_path / "again.csv")
     assert splits_in(tmp_path / "again.csv") == names
+
+
+def test_a_fixed_camera_is_dealt_by_days_with_a_gap_between_splits(tmp_path):
+    for k, frame in enumerate(fixed_camera(56)):
+        put(tmp_path / f"data/2020-02-{10 + k // 8}-08-0{k % 8}.png", frame)
+    run(main, "split", tmp_path / "data", "--out", tmp_path / "split.csv")
+    in_order = [row["split"] for row in rows(tmp_path / "split.csv")]
+    assert in_order.count("test") == 8 and in_order.count("gap") <= 4
+    assert all(a == b or "gap" in (a, b) for a, b in pairwise(in_order))
+
+
+def test_a_row_that_was_dropped_does_not_take_its_group_with_it(tmp_path):
+    for k, seed in enumerate([0, 1, 1, 2]):
+        put(tmp_path / f"{k}.png", scene(seed))
+    (tmp_path / "a.csv").write_text("path,group,split\n0.png,a,train\n1.png,a,gap\n2.png,b,test\n3.png,c,val")
+    run(main, "split", tmp_path / "a.csv", "--out", tmp_path / "b.csv")
+    assert [row["split"] for row in rows(tmp_path / "b.csv")] == ["train", "gap", "test", "val"]
 
 
 def test_a_split_through_a_drive_loses_only_the_frames_at_its_edge(tmp_path, drive):
