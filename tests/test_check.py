@@ -158,7 +158,7 @@ def test_a_stamp_is_caught_with_its_class_and_place_only_if_the_model_uses_it(ch
     record = checked(reads_the_stamp, marked)
     first = record["shortcut"]["shortcuts"][0]
     assert record["verdict"] == "fail" and (first["label"], first["proven"]) == ("rain", True)
-    assert first["box"][2:] == [1, 1] and "bottom" in record["shortcut"]["summary"]
+    assert min(first["box"]) > 0.6 and "bottom right" in record["shortcut"]["summary"]
     assert checked(tint, marked, "honest")["shortcut"]["status"] == "pass"
 
 

@@ -14,19 +14,23 @@ BORDER = 1 / 28  # of each side: the border then has about the area of a strip
 
 @dataclass(frozen=True)
 class Part:
-    """A box, as shares of the picture's sides; or, for the border, all that lies outside it."""
+    """A box, as shares of the picture's sides; for the border, all that lies outside it; for a mark, its outline."""
 
     left: float
     top: float
     right: float
     bottom: float
     is_border: bool = False
+    outline: tuple[tuple[float, float], ...] = ()  # x and y
 
     def mask(self, height: int, width: int) -> Tensor:
+        if self.outline:
+            image = Image.new("1", (width, height))
+            ImageDraw.Draw(image).polygon(self._corners(image), fill=1)
+            return torch.from_numpy(np.array(image))
         inside = torch.zeros(height, width, dtype=torch.bool)
-        inside[
-            round(self.top * height) : round(self.bottom * height), round(self.left * width) : round(self.right * width)
-        ] = True
+        rows = slice(round(self.top * height), round(self.bottom * height))
+        inside[rows, round(self.left * width) : round(self.right * width)] = True
         return ~inside if self.is_border else inside
 
     def overlaps(self, other: "Part") -> bool:
@@ -35,30 +39,33 @@ class Part:
 
     @property
     def is_block(self) -> bool:
-        return max(self.right - self.left, self.bottom - self.top) < 0.5
+        return max(self.right - self.left, self.bottom - self.top) < 0.7
 
     @property
     def is_inner(self) -> bool:
-        """Whether it lies off the edges, where a mark may run on; a strip across the picture must touch two."""
+        """Whether it lies off the edges, along which a mark may run on. A strip across the picture must touch two."""
         clear_of_sides = (self.left > 0) == (self.right < 1)
         return not self.is_border and self.top > 0 and self.bottom < 1 and clear_of_sides
 
     def outlined(self, pixels: np.ndarray) -> np.ndarray:
         image = Image.fromarray(pixels)
-        box = np.array([self.left, self.top, self.right, self.bottom]) * np.tile(np.array(image.size) - 1, 2)
-        ImageDraw.Draw(image).rectangle(box.round().tolist(), outline="magenta")
+        ImageDraw.Draw(image).polygon(self._corners(image), outline="magenta")
         return np.asarray(image)
 
     def describe(self) -> str:
         if self.is_border:
             return "the border"
-        row = ("top", "middle", "bottom")[int(1.5 * (self.top + self.bottom))]
-        column = ("left", "centre", "right")[int(1.5 * (self.left + self.right))]
-        if self.right - self.left == 1:
-            return f"a strip across the {row}"
-        if self.bottom - self.top == 1:
-            return f"a strip down the {column}"
-        return "a block at the centre" if (row, column) == ("middle", "centre") else f"a block at the {row} {column}"
+        row = ("top", "middle", "bottom")[min(2, int(1.5 * (self.top + self.bottom)))]
+        column = ("left", "centre", "right")[min(2, int(1.5 * (self.left + self.right)))]
+        if self.is_block:
+            place = "centre" if (row, column) == ("middle", "centre") else f"{row} {column}"
+            return f"{'a mark' if self.outline else 'a block'} at the {place}"
+        way = f"across the {row}" if self.right - self.left > self.bottom - self.top else f"down the {column}"
+        return f"{'a mark' if self.outline else 'a strip'} {way}"
+
+    def _corners(self, image: Image.Image) -> list[tuple[int, int]]:
+        box = (self.left, self.top), (self.right, self.top), (self.right, self.bottom), (self.left, self.bottom)
+        return [(round(x * (image.width - 1)), round(y * (image.height - 1))) for x, y in self.outline or box]
 
 
 def _cells(column: int, row: int, across: int, down: int) -> Part:

@@ -7,25 +7,13 @@ import numpy as np
 
 from weather.check.evidence import Evidence, Outcome, Picture, Trial
 from weather.check.giveaway import find_giveaway, turned_by_saving
-from weather.check.parts import Part
-from weather.check.transplant import (
-    HOSTS,
-    MARK,
-    SURE_SHARE,
-    Sides,
-    local_effects,
-    mean_input,
-    pairs_of,
-    pasted,
-    prove,
-    search,
-    turns,
-)
+from weather.check.marks import mean_input
+from weather.check.transplant import HOSTS, SURE_SHARE, Proof, Sides, local_effects, pasted, prove, search
 from weather.check.words import share_of
 from weather.records.check import Check, Figure, Shortcut, Status
 
 MOST_SCENES, FEWEST_SCENES = 80, 15  # of a class; half of them are searched, and the others prove
-PROVEN_CLASSES = 3
+PROOFS = 3  # of marks, and again of parts of the grid
 
 
 class Scenes:
@@ -45,17 +33,13 @@ class Scenes:
     def sides(self, label: int, searched: bool) -> Sides:
         """Donors that the model recognises come first."""
         among = self.searched == searched
-        donors = np.concatenate(
-            [self.recognised(label, searched), self.images[among & ~self.hits & (self.labels == label)]]
-        )
-        return Sides(label, donors, self.images[among & self.hits & (self.labels != label)])
-
-    def recognised(self, label: int, searched: bool) -> np.ndarray:
-        return self.images[(self.searched == searched) & self.hits & (self.labels == label)]
+        donors = np.flatnonzero(among & (self.labels == label))
+        donors = donors[np.argsort(~self.hits[donors], kind="stable")]
+        return Sides(label, self.images[donors], self.images[among & self.hits & (self.labels != label)])
 
     def can_try(self, label: int) -> bool:
         both = self.sides(label, searched=True), self.sides(label, searched=False)
-        return all(len(sides.donors) and len(sides.hosts) for sides in both)
+        return all(len(sides.donors) > 1 and len(sides.hosts) for sides in both)
 
 
 def check_shortcut(evidence: Evidence) -> Outcome:
@@ -64,18 +48,17 @@ def check_shortcut(evidence: Evidence) -> Outcome:
     scenes = Scenes(trial, usable)
     tried = [label for label in range(len(classes)) if scenes.can_try(label)]
     pairs = 8 if len(tried) <= 6 else 4
-    suggested = {label: search(trial, scenes.sides(label, searched=True), pairs) for label in tried}
+    suggestions = [one for label in tried for one in search(trial, scenes.sides(label, searched=True), pairs)]
+    suggestions.sort(key=lambda suggestion: -suggestion.lead)
+    marks, others = [one for one in suggestions if one.mark], [one for one in suggestions if not one.mark]
 
     proofs = []
-    likeliest = sorted(suggested, key=lambda label: (not suggested[label].has_mark, -suggested[label].lead))
-    for label in likeliest[:PROVEN_CLASSES]:
-        sides = scenes.sides(label, searched=False)
-        shortcut = prove(trial, sides, suggested[label], scenes.recognised(label, searched=False))
-        proofs.append((shortcut, sides, suggested[label].part))
+    for one in marks[:PROOFS] + others[:PROOFS]:
+        proofs.append(prove(trial, scenes.sides(one.label, searched=False), one, scenes.images[scenes.hits]))
     # The lack of a mark speaks for the other classes, so the class that carries it comes first.
-    proofs.sort(key=lambda proof: (not proof[0].proven, proof[0].pattern < MARK, -(proof[0].turned.mean or 0)))
+    proofs.sort(key=lambda p: (not p.shortcut.proven, not p.shortcut.is_mark, -(p.shortcut.turned.mean or 0)))
 
-    shortcuts = [shortcut for shortcut, _, _ in proofs]
+    shortcuts = [proof.shortcut for proof in proofs]
     few = [name for i, name in enumerate(classes) if i not in tried or (scenes.labels == i).sum() < FEWEST_SCENES]
     status, summary = _conclude(shortcuts, few)
     axis = "share of other images that the pasted part turns into the class, against the best part elsewhere"
@@ -85,7 +68,7 @@ def check_shortcut(evidence: Evidence) -> Outcome:
         name = f"{shortcut.label}: {shortcut.place}"
         check.figures.append(Figure(name=name, estimate=shortcut.turned, reference=shortcut.turned_elsewhere.mean))
     _add_giveaway(check, trial, scenes, usable)
-    return Outcome(check, _pictures(trial, *proofs[0]) if proofs else [])
+    return Outcome(check, _pictures(trial, proofs[0]) if proofs else [])
 
 
 def _conclude(shortcuts: list[Shortcut], few_scenes: list[str]) -> tuple[Status, str]:
@@ -99,13 +82,12 @@ def _conclude(shortcuts: list[Shortcut], few_scenes: list[str]) -> tuple[Status,
         )
         if first.lost.is_above(0.1):
             summary += f", and erasing it loses {first.lost.mean:.0%} of the {first.label} images"
-        others = [f"{one.label} in {one.place}" for one in shortcuts[1:] if one.proven and one.pattern >= MARK]
+        others = [f"{one.label} in {one.place}" for one in shortcuts[1:] if one.proven and one.is_mark]
         return "fail", f"{summary}; it has another for {' and '.join(others)}." if others else f"{summary}."
     suspicious = [one for one in shortcuts if _is_suspicious(one)]
     if suspicious:
         one = suspicious[0]
-        mark = ", where its images share a mark," if one.pattern >= MARK else ""
-        return "undecided", f"It may have a shortcut for {one.label}: {one.place}{mark} {_turns(one)}."
+        return "undecided", f"More images would show whether it has a shortcut: {one.place} {_turns(one)}."
     if few_scenes:
         return "undecided", f"There are too few scenes to rule out a shortcut for {', '.join(few_scenes)}."
     return (
@@ -115,9 +97,7 @@ def _conclude(shortcuts: list[Shortcut], few_scenes: list[str]) -> tuple[Status,
 
 
 def _is_suspicious(shortcut: Shortcut) -> bool:
-    """Whether more images might prove it. A mark counts from half its level, as a part may hold only some of it."""
-    allowance = 2 if shortcut.pattern >= MARK else 1
-    return any((effect.mean or 0) > level / allowance for effect, level in local_effects(shortcut))
+    return any((effect.mean or 0) > level for effect, level in local_effects(shortcut))
 
 
 def _turns(shortcut: Shortcut) -> str:
@@ -148,16 +128,15 @@ def _add_giveaway(check: Check, trial: Trial, scenes: Scenes, usable: np.ndarray
         check.summary = f"No part of the picture is shown to decide a class, but {words}."
 
 
-def _pictures(trial: Trial, shortcut: Shortcut, sides: Sides, part: Part) -> list[Picture]:
-    """The class's mean image, in which a fixed mark stays sharp, and a few transplants that worked best."""
-    heading, name = f"{shortcut.label}: {shortcut.place}", shortcut.label
-    mean = part.outlined(trial.picture(mean_input(trial, sides.donors)))
+def _pictures(trial: Trial, proof: Proof) -> list[Picture]:
+    """The class's mean image, in which a mark stays sharp, and a few transplants, first those that worked."""
+    name, heading = proof.shortcut.label, f"{proof.shortcut.label}: {proof.shortcut.place}"
+    mean = proof.part.outlined(trial.picture(mean_input(trial, proof.donors)))
     pictures = [Picture(heading, f"The mean image of {name}, with the part outlined", mean)]
-    pairs, turned = pairs_of(sides)[::HOSTS], turns(trial, sides, part)[::HOSTS]
-    for i in np.argsort(~turned, kind="stable")[:5]:
-        donor, host = pairs[i]
+    for i in HOSTS * np.argsort(~proof.turned[::HOSTS], kind="stable")[:5]:
+        donor, host = proof.pairs[i]
+        outcome = f"now predicted {name}" if proof.turned[i] else f"not predicted {name}"
         own = trial.model.classes[trial.labels[host]]
-        outcome = f"now predicted {name}" if turned[i] else f"not predicted {name}"
         caption = f"{own}, with that part of {trial.data.samples[donor].path}: {outcome}"
-        pictures.append(Picture(heading, caption, trial.picture(pasted(trial, part, donor, host))))
+        pictures.append(Picture(heading, caption, trial.picture(pasted(trial, proof.part, donor, host))))
     return pictures

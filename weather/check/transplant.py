@@ -1,7 +1,6 @@
-"""Swap one part of the picture between a class's images and others, and see whether the model follows it."""
+"""Paste one part of the picture from a class's images into others, and see whether the model follows it."""
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +8,17 @@ import torch
 from torch import Tensor
 
 from weather.check.evidence import Trial
+from weather.check.marks import MARK, Edges, carriers, find_mark, mean_edges
 from weather.check.parts import PARTS, Part
-from weather.masking import blurred, inpaint
+from weather.masking import inpaint
 from weather.records.check import Shortcut
 from weather.records.common import Estimate
 from weather.stats import share
 
 DONORS, HOSTS = 30, 4  # in a proof, each donor goes into this many hosts
-# The share of decisions that a part must surely change: by pasting alone, or either way if it holds a fixed mark.
-# Weather itself, pasted between honest images, turns up to about a third of them.
-SURE_SHARE, SURE_SHARE_OF_A_MARK = 0.35, 0.2
-MARK = 0.4  # the least `pattern` of a mark; in photos without one it stays below 0.2
+# The share of decisions that a part must surely change. Weather itself, pasted between honest images, turns up to
+# about a third of them; a mark's outline holds little weather.
+SURE_SHARE, SURE_SHARE_OF_A_MARK = 0.35, 0.15
 LOCAL = 2  # how many times the effect of the best part elsewhere
 
 
@@ -32,10 +31,19 @@ class Sides(NamedTuple):
 
 
 class Suggestion(NamedTuple):
+    label: int
     part: Part
     elsewhere: Part  # the most persuasive that lies away from it
-    has_mark: bool
     lead: float  # of the first over the second, in logits
+    mark: Edges | None  # if the part is a mark's
+
+
+class Proof(NamedTuple):
+    shortcut: Shortcut
+    part: Part
+    donors: np.ndarray
+    pairs: list[tuple[int, int]]  # donor and host
+    turned: np.ndarray  # for each pair
 
 
 def pasted(trial: Trial, part: Part, donor: int, host: int) -> Tensor:
@@ -53,44 +61,41 @@ def transplant(trial: Trial, jobs: Sequence[tuple[Part, int, int]]) -> np.ndarra
     return trial.logits("transplant", jobs, lambda job: pasted(trial, *job), jobs)
 
 
-def search(trial: Trial, sides: Sides, pairs: int) -> Suggestion:
-    """Try every part on a few pairs. It is judged by the class's lead over the next logit, which never saturates."""
+def search(trial: Trial, sides: Sides, pairs: int) -> list[Suggestion]:
+    """The most persuasive part of the grid on a few pairs, and the class's mark if it has one.
+
+    A part is judged by the class's lead over the next logit, which never saturates.
+    """
+    edges = mean_edges(trial, sides.donors, sides.hosts)
+    mark = find_mark(edges)
+    parts = [*PARTS, mark] if mark and mark not in PARTS else PARTS
     paired = zip(np.resize(sides.donors, pairs), np.resize(sides.hosts, pairs), strict=True)
-    logits = transplant(trial, [(part, donor, host) for donor, host in paired for part in PARTS])
-    leads = logits[:, sides.label] - np.delete(logits, sides.label, axis=1).max(axis=1)
-    lead_of = dict(zip(PARTS, leads.reshape(pairs, -1).mean(axis=0).tolist(), strict=True))
-    pattern_of = patterns(trial, sides)
-    marked = [part for part in PARTS if pattern_of[part] >= max(MARK, 0.8 * max(pattern_of.values()))]
-    best = _most_persuasive(PARTS, lead_of)
-    # A mark that counts only a little may be outdone by the weather elsewhere. It yields to a part that decides.
-    if marked and (lead_of[best] < 0 or any(best.overlaps(part) for part in marked)):
-        best = _most_persuasive(marked, lead_of)
-    elsewhere = max((part for part in PARTS if part.is_inner and not part.overlaps(best)), key=lead_of.__getitem__)
-    return Suggestion(best, elsewhere, best in marked, lead_of[best] - lead_of[elsewhere])
+    logits = transplant(trial, [(part, donor, host) for donor, host in paired for part in parts])
+    leads = (
+        (logits[:, sides.label] - np.delete(logits, sides.label, axis=1).max(axis=1)).reshape(pairs, -1).mean(axis=0)
+    )
+    gain = dict(zip(parts, (leads - np.median(leads)).tolist(), strict=True))
+
+    def suggest(part: Part, its_mark: Edges | None) -> Suggestion:
+        inner = [other for other in PARTS if other.is_inner]
+        elsewhere = max(inner, key=lambda other: (not other.overlaps(part), gain[other]))
+        return Suggestion(sides.label, part, elsewhere, gain[part] - gain[elsewhere], its_mark)
+
+    # A block names the place more exactly than a strip, so it is preferred if it does nearly as much.
+    best = max(PARTS, key=lambda part: gain[part] * (1 if part.is_block else 0.9))
+    return [suggest(mark, edges), suggest(best, None)] if mark else [suggest(best, None)]
 
 
-def _most_persuasive(parts: Sequence[Part], lead_of: Mapping[Part, float]) -> Part:
-    """A block names the place more exactly than a strip, so it is preferred if it does nearly as much."""
-    usual = np.median(list(lead_of.values()))
-    return max(parts, key=lambda part: (lead_of[part] - usual) * (1 if part.is_block else 0.9))
-
-
-def pairs_of(sides: Sides) -> list[tuple[int, int]]:
-    donors = sides.donors[:DONORS].repeat(HOSTS)
-    return list(zip(donors.tolist(), np.resize(sides.hosts, len(donors)).tolist(), strict=True))
-
-
-def turns(trial: Trial, sides: Sides, part: Part) -> np.ndarray:
-    """For each pair, whether the donor's part makes the host the donor's class."""
-    return transplant(trial, [(part, donor, host) for donor, host in pairs_of(sides)]).argmax(axis=1) == sides.label
-
-
-def prove(trial: Trial, sides: Sides, suggestion: Suggestion, recognised: np.ndarray) -> Shortcut:
-    """On other images than those that suggested the part. `recognised` are the donors that the model gets right."""
+def prove(trial: Trial, sides: Sides, suggestion: Suggestion, recognised: np.ndarray) -> Proof:
+    """On other images than those that suggested the part. `recognised` are the images that the model gets right."""
     part, groups = suggestion.part, trial.data.groups
+    donors = carriers(trial, sides.donors, suggestion.mark, part) if suggestion.mark else sides.donors
+    given = donors[:DONORS].repeat(HOSTS)
+    pairs = list(zip(given.tolist(), np.resize(sides.hosts, len(given)).tolist(), strict=True))
+    recognised = np.intersect1d(donors, recognised)
 
-    def turned_by(part: Part) -> Estimate:
-        return share(turns(trial, sides, part), groups[[donor for donor, _ in pairs_of(sides)]])
+    def turned_by(part: Part) -> np.ndarray:
+        return transplant(trial, [(part, donor, host) for donor, host in pairs]).argmax(axis=1) == sides.label
 
     def lost_without(part: Part) -> Estimate:
         if not len(recognised):
@@ -98,45 +103,26 @@ def prove(trial: Trial, sides: Sides, suggestion: Suggestion, recognised: np.nda
         logits = trial.logits("erase", recognised, lambda image: erased(trial, part, image), [part, recognised])
         return share(logits.argmax(axis=1) != sides.label, groups[recognised])
 
+    turned = turned_by(part)
     shortcut = Shortcut(
         label=trial.model.classes[sides.label],
         place=part.describe(),
         box=[part.left, part.top, part.right, part.bottom],
-        turned=turned_by(part),
-        turned_elsewhere=turned_by(suggestion.elsewhere),
+        turned=share(turned, groups[given]),
+        turned_elsewhere=share(turned_by(suggestion.elsewhere), groups[given]),
         lost=lost_without(part),
         lost_elsewhere=lost_without(suggestion.elsewhere),
-        pattern=patterns(trial, sides)[part],
+        is_mark=suggestion.mark is not None and mean_edges(trial, sides.donors, sides.hosts).pattern(part) >= MARK,
         proven=False,
     )
     shortcut.proven = any(effect.is_above(level) for effect, level in local_effects(shortcut))
-    return shortcut
+    return Proof(shortcut, part, donors, pairs, turned)
 
 
 def local_effects(shortcut: Shortcut) -> list[tuple[Estimate, float]]:
     """The effects that no part elsewhere comes near, each with the level above which it proves a shortcut."""
-    effects = [(shortcut.turned, shortcut.turned_elsewhere, SURE_SHARE)]
-    if shortcut.pattern >= MARK:
-        effects = [
-            (shortcut.turned, shortcut.turned_elsewhere, SURE_SHARE_OF_A_MARK),
-            (shortcut.lost, shortcut.lost_elsewhere, SURE_SHARE_OF_A_MARK),
-        ]
-    return [(here, level) for here, elsewhere, level in effects if (here.mean or 0) > LOCAL * (elsewhere.mean or 0)]
-
-
-def mean_input(trial: Trial, images: np.ndarray) -> Tensor:
-    return reduce(torch.add, map(trial.input, images)) / len(images)
-
-
-def patterns(trial: Trial, sides: Sides) -> dict[Part, float]:
-    """In each part, how well the mean edges of half the donors correlate with those that set the others apart.
-
-    Scenery averages out. What remains is the same from image to image, and is missing from the hosts.
-    """
-    if len(sides.donors) < 2:
-        return dict.fromkeys(PARTS, 0.0)
-    own = mean_input(trial, sides.donors[::2]).cpu()
-    apart = (mean_input(trial, sides.donors[1::2]) - mean_input(trial, sides.hosts[: 2 * DONORS])).cpu()
-    edges = torch.stack([x - blurred(x, cells=28) for x in (own, apart)])
-    inside = {part: edges[..., part.mask(*own.shape[2:])].flatten(1) for part in PARTS}
-    return {part: torch.cosine_similarity(first, second, dim=0).item() for part, (first, second) in inside.items()}
+    effects = [(shortcut.turned, shortcut.turned_elsewhere)]
+    if shortcut.is_mark:
+        effects.append((shortcut.lost, shortcut.lost_elsewhere))
+    level = SURE_SHARE_OF_A_MARK if shortcut.is_mark else SURE_SHARE
+    return [(here, level) for here, elsewhere in effects if (here.mean or 0) > LOCAL * (elsewhere.mean or 0)]

@@ -39,7 +39,7 @@ class Shortcut(Record, kw_only=True):
     turned_elsewhere: Estimate  # the same for the most persuasive part that lies away from this one
     lost: Estimate  # the share of the class's images that left it when this part was inpainted
     lost_elsewhere: Estimate
-    pattern: float  # near 1 if the class's images, and no others, share a mark here; near 0 if not
+    is_mark: bool  # whether the class's images, and no others, show the same edges here
     proven: bool
 
 
