@@ -226,22 +226,12 @@ def test_a_file_of_the_users_at_any_name_of_ours_is_left_alone(name, commands, c
     assert names and names_touched(commands[name], names, tmp_path / "out", capsys, finished) == []
 
 
-@pytest.mark.xfail(strict=True, reason="these have no receipts, so such a file is taken for a damaged one of ours")
-@pytest.mark.parametrize("start", WITHOUT_RECEIPTS)
-def test_a_file_of_the_users_at_a_name_without_a_receipt_is_left_alone(start, commands, clean, tmp_path, capsys):
-    names = [file for file in one_of_each_kind(clean("internal")) if file.startswith(start)]
-    assert names and names_touched(commands["internal"], names, tmp_path / "out", capsys) == []
-
-
-@pytest.mark.xfail(strict=True, reason="the demo's frames have no receipts")
-def test_a_deleted_demo_frame_is_drawn_again_and_one_that_the_user_replaced_is_not(commands, tmp_path, capsys):
+def test_a_deleted_demo_frame_is_drawn_again_and_one_that_the_user_replaced_is_not(commands, tmp_path):
     deleted, replaced = sorted(commands["demo"](tmp_path).rglob("*.png"))
     deleted.unlink()
-    assert stop_of(commands["demo"], tmp_path, capsys) or deleted.exists()
     replaced.write_bytes(MINE)
-    (tmp_path / "demo/done/0.json").unlink()
-    stop_of(commands["demo"], tmp_path, capsys)
-    assert replaced.read_bytes() == MINE
+    commands["demo"](tmp_path)
+    assert deleted.exists() and replaced.read_bytes() == MINE
 
 
 def test_the_users_other_files_stay_and_do_not_stop_a_run(finished, photos):

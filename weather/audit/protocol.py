@@ -96,7 +96,7 @@ def audit_explanations(
     # 3.5: explain again after resetting the classifier, then everything, and correlate each representation.
     maps, correlations = {"trained": trained}, []
     cascade = controls.cascade_resets(layers)
-    for reset, parts in {"classifier": [layers.classifier], **cascade, "all": [""]}.items():
+    for reset, parts in {"classifier": [layers.classifier, *layers.other_heads], **cascade, "all": [""]}.items():
         wanted = config.cascade or reset not in cascade
         maps[reset], rows = _randomize(work, panel.randomized, trained, reset, parts, config.nodes, wanted)
         correlations += rows

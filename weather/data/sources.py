@@ -2,19 +2,18 @@
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from weather import demo
 from weather.config import ClassifyConfig
-from weather.data.decoding import BLOCK
 from weather.data.layouts import read_listing
 from weather.data.listing import DEMO_MARKER, Listing
 from weather.records.common import Record
 from weather.runs import ranks, receipts
-from weather.runs.formats import encode_json, json_format
+from weather.runs.files import atomic
+from weather.runs.formats import json_format
+from weather.runs.progress import progress
 from weather.runs.store import Store, complete
 
 DEMO_REVISION = 1
@@ -49,29 +48,26 @@ def write_demo(root: Path, frames: Sequence[demo.Frame], height: int) -> Path:
     folders = (root / "images", root / "regions")
 
     def check_folders() -> None:
-        # The frames have no receipts of their own: the marker stands for both folders.
+        # The frames have no receipts of their own: the marker stands for both folders, and no frame is replaced.
         if not (root / DEMO_MARKER).exists():
             for folder in folders:
                 receipts.verify(folder)
 
-    def write_frame(frame: demo.Frame) -> None:
+    def draw(frame: demo.Frame) -> None:
         for folder, image in zip(folders, demo.render(frame, height * 16 // 9, height), strict=True):
-            (folder / frame.path).parent.mkdir(parents=True, exist_ok=True)
-            image.save(folder / frame.path, compress_level=1)
-
-    def write_block(pool: ThreadPoolExecutor, start: int) -> Record:
-        list(pool.map(write_frame, frames[start : start + BLOCK]))
-        return Record()
+            if not (folder / frame.path).exists():
+                with atomic(folder / frame.path) as partial:
+                    image.save(partial, "PNG", compress_level=1)
 
     ranks.on_first(check_folders)
-    store = Store(root, DEMO_REVISION, {"frames": len(frames), "size": height}, [DEMO_MARKER])
-    store.publish(DEMO_MARKER, encode_json({}))
-    with ranks.threads() as pool:
-        work = {
-            store.unit(f"done/{start}.json", json_format(Record)): partial(write_block, pool, start)
-            for start in range(0, len(frames), BLOCK)
-        }
-        complete(work, "Drawing the demo", "block")
+    store = Store(root, DEMO_REVISION, {"frames": len(frames), "size": height})
+    complete({store.unit(DEMO_MARKER, json_format(Record)): Record}, "Demo", "marker")
+    missing = ranks.on_first(lambda: [f for f in frames if not all((folder / f.path).exists() for folder in folders)])
+    mine = ranks.deal(missing)
+    with ranks.threads() as pool, progress("Drawing the demo", len(mine), "frame") as bar:
+        for _ in pool.map(draw, mine):
+            bar.update()
+    ranks.wait()
     return folders[0]
 
 

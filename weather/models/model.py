@@ -3,18 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor, nn
 
 from weather.config import Preprocessing
-from weather.data.collection import Collection
 from weather.models.inference import evaluate
 from weather.models.preprocessing import Preprocessor, Transform, preprocessor
 from weather.models.runtime import Runtime
 from weather.models.states import state_digest
 from weather.records.checkpoint import CheckpointInfo
 from weather.runs.formats import plain
+
+if TYPE_CHECKING:  # `weather predict` starts sooner without what groups images
+    from weather.data.collection import Collection
 
 
 @dataclass
@@ -52,5 +55,5 @@ class Model:
         steps = plain(self.preprocessing) if isinstance(self.preprocessing, Preprocessing) else {"resize": "its own"}
         return {"weights": self.weights_digest, "class_names": self.classes, **steps}
 
-    def logits(self, data: Collection, indices: np.ndarray) -> Tensor:
+    def logits(self, data: "Collection", indices: np.ndarray) -> Tensor:
         return evaluate(self.fast, lambda batch: self.inputs.read(data, batch), indices)
