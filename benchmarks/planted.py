@@ -46,6 +46,11 @@ CASES = [
     Case("bdd_time", "logo", 42, logo(0.05, 0.7, 0.22, 0.6), "dawn_dusk", 0.6),
     Case("bdd_time", "border", 42, border(0.024, "red"), "day", 1.0),
     Case("bdd_time", "bonnet", 42, bonnet("#c0c0c8"), "dawn_dusk", 1.0),
+    # The check's constants were chosen without these.
+    Case("dawn", "other-text", 45, timestamp(0.5, 0.8, "#40ff40"), "Fog", 0.65),
+    Case("dawn", "other-logo", 45, logo(0.1, 0.55, 0.18, 0.45), "Sand", 0.9),
+    Case("dawn", "other-border", 45, border(0.012, "#4060ff"), "Snow", 0.7),
+    Case("bdd_time", "other-logo", 45, logo(0.75, 0.04, 0.2, 0.5), "day", 0.75),
 ]
 
 

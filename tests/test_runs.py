@@ -166,7 +166,7 @@ QUIET_LIBRARY = """
 import gc, importlib, logging, os, pkgutil, random, signal, sys, warnings
 
 # What these do to the process is not ours.
-import cv2, filelock, jinja2, matplotlib.figure, numpy, PIL.Image, scipy.optimize, scipy.spatial, torch, torchvision, tqdm
+import filelock, jinja2, matplotlib.figure, numpy, PIL.Image, scipy.optimize, scipy.spatial, torch, torchvision, tqdm
 
 def state():
     root, ours = logging.getLogger(), logging.getLogger("weather")

@@ -12,7 +12,7 @@ from weather.check.evidence import Trial
 from weather.check.parts import PARTS, Part
 from weather.masking import blurred
 
-MARK = 0.4  # the least `pattern` of a mark; in photos without one it stays below 0.2
+MARK = 0.3  # the least `pattern` of a mark; in photos without one it stays below 0.2
 LARGEST = 1 / 4  # of the picture, for a mark's outline
 MOST_HOSTS = 60
 
@@ -39,11 +39,13 @@ def mean_edges(trial: Trial, donors: np.ndarray, hosts: np.ndarray) -> Edges:
     return Edges(_edges(mean_input(trial, donors[::2])), _edges(apart))
 
 
-def find_mark(edges: Edges) -> Part | None:
+def has_mark(edges: Edges) -> bool:
+    return max(map(edges.pattern, PARTS)) >= MARK
+
+
+def outline_mark(edges: Edges) -> Part:
     """The outline of the clearest mark. A model may not know half a logo, nor one in a square of other scenery."""
     clearest = max(PARTS, key=edges.pattern)
-    if edges.pattern(clearest) < MARK:
-        return None
     height, width = edges.own.shape[2:]
     spread = max(height, width) / 100
     agreement = ndimage.gaussian_filter((edges.own * edges.apart).sum(dim=(0, 1)).numpy(), spread)

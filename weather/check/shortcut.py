@@ -48,7 +48,9 @@ def check_shortcut(evidence: Evidence) -> Outcome:
     scenes = Scenes(trial, usable)
     tried = [label for label in range(len(classes)) if scenes.can_try(label)]
     pairs = 8 if len(tried) <= 6 else 4
-    suggestions = [one for label in tried for one in search(trial, scenes.sides(label, searched=True), pairs)]
+    suggestions = []
+    for label in tried:
+        suggestions += search(trial, scenes.sides(label, searched=True), scenes.sides(label, searched=False), pairs)
     suggestions.sort(key=lambda suggestion: -suggestion.lead)
     marks, others = [one for one in suggestions if one.mark], [one for one in suggestions if not one.mark]
 
@@ -90,9 +92,14 @@ def _conclude(shortcuts: list[Shortcut], few_scenes: list[str]) -> tuple[Status,
         return "undecided", f"More images would show whether it has a shortcut: {one.place} {_turns(one)}."
     if few_scenes:
         return "undecided", f"There are too few scenes to rule out a shortcut for {', '.join(few_scenes)}."
+    if first.is_mark:
+        return (
+            "pass",
+            f"The {first.label} images share a mark that the model does not follow: {first.place} {_turns(first)}.",
+        )
     return (
         "pass",
-        f"No small, fixed part of the picture decides a class: the strongest, {first.place}, {_turns(first)}.",
+        f"No small, fixed part of the picture decides a class; the strongest, {first.place}, {_turns(first)}.",
     )
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from weather.check.evidence import Trial
-from weather.check.marks import MARK, Edges, carriers, find_mark, mean_edges
+from weather.check.marks import MARK, Edges, carriers, has_mark, mean_edges, outline_mark
 from weather.check.parts import PARTS, Part
 from weather.masking import inpaint
 from weather.records.check import Shortcut
@@ -61,13 +61,16 @@ def transplant(trial: Trial, jobs: Sequence[tuple[Part, int, int]]) -> np.ndarra
     return trial.logits("transplant", jobs, lambda job: pasted(trial, *job), jobs)
 
 
-def search(trial: Trial, sides: Sides, pairs: int) -> list[Suggestion]:
+def search(trial: Trial, sides: Sides, others: Sides, pairs: int) -> list[Suggestion]:
     """The most persuasive part of the grid on a few pairs, and the class's mark if it has one.
 
-    A part is judged by the class's lead over the next logit, which never saturates.
+    A part is judged by the class's lead over the next logit, which never saturates. The `others` are kept for the
+    proof: the model is not run on them, and their pixels only sharpen the outline of a mark found without them.
     """
     edges = mean_edges(trial, sides.donors, sides.hosts)
-    mark = find_mark(edges)
+    mark = None
+    if has_mark(edges):
+        mark = outline_mark(mean_edges(trial, np.r_[sides.donors, others.donors], np.r_[sides.hosts, others.hosts]))
     parts = [*PARTS, mark] if mark and mark not in PARTS else PARTS
     paired = zip(np.resize(sides.donors, pairs), np.resize(sides.hosts, pairs), strict=True)
     logits = transplant(trial, [(part, donor, host) for donor, host in paired for part in parts])
