@@ -80,6 +80,14 @@ def test_shares_that_are_far_off_stop_the_run(tmp_path):
         internal_split(collection(root, tmp_path / "out"))
 
 
+def test_a_class_of_small_groups_that_is_dealt_unevenly_does_not_stop_the_run(tmp_path, monkeypatch):
+    data = collection(write_tree(tmp_path / "data", each=12), tmp_path / "out")
+    chosen = np.zeros(36, dtype=int)
+    chosen[np.flatnonzero(data.labels == 0)[1:]] = np.arange(11) % 2 + 1
+    monkeypatch.setattr("weather.data.splits.allocate", lambda *_: chosen)
+    assert internal_split(data).counts() == {"train": 25, "val": 6, "test": 5}
+
+
 def test_the_holdout_purges_what_shares_a_group_with_its_folder_even_through_a_supplementary_image(tmp_path):
     for cars in range(3):
         write_tree(tmp_path / f"data/{cars}_cars", ["WetNoon", "WetNight"], each=4, seed=cars)

@@ -169,6 +169,8 @@ def _deal(data: Collection, labels: np.ndarray, names: np.ndarray, shares: Mappi
 def _check_shares(
     data: Collection, names: np.ndarray, members: np.ndarray, shares: Mapping[str, float], least: float, what: str
 ) -> None:
+    if np.bincount(data.groups[members]).max() <= SLACK:
+        return  # no group is to blame: a rare class gave way so that every split could have every class
     counts = Counter(names[members].tolist())
     for name, share in shares.items():
         wanted = share * len(members)
