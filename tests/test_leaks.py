@@ -126,12 +126,14 @@ def test_two_days_of_a_real_camera_do_not_leak_but_one_morning_does(tmp_path, le
         assert leaks(tmp_path / "a.csv")[0] == expected
 
 
-def test_leaks_and_split_do_not_load_torch(tmp_path, photos):
+def test_leaks_and_split_load_no_torch_and_leave_the_library_path_alone(tmp_path, photos):
     program = f"""
-import sys
+import os, sys
 sys.modules["torch"] = None
+before = os.environ.get("LD_LIBRARY_PATH")
 from weather.cli.main import main
 main(["split", {str(photos)!r}, "--out", {str(tmp_path / "split.csv")!r}])
 main(["leaks", {str(tmp_path / "split.csv")!r}, "--out", {str(tmp_path / "out")!r}])
+assert os.environ.get("LD_LIBRARY_PATH") == before
 """
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True)
