@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from weather.data.copies.sketch import SIDE
@@ -50,6 +49,8 @@ def compare(first: np.ndarray, second: np.ndarray, transform: np.ndarray) -> Com
     Every patch counts alike, so that bold text cannot outweigh a faint scene. Detail is the difference of two blurs,
     which neither brightness nor colour changes much.
     """
+    import cv2
+
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     laid_over = cv2.warpAffine(
         second.astype(np.float32), transform, (SIDE, SIDE), flags=flags, borderMode=cv2.BORDER_REPLICATE
@@ -69,12 +70,16 @@ def compare(first: np.ndarray, second: np.ndarray, transform: np.ndarray) -> Com
 
 
 def _detail(picture: np.ndarray) -> np.ndarray:
+    import cv2
+
     smooth = cv2.GaussianBlur(picture, (0, 0), 0.7)
     return smooth - cv2.GaussianBlur(smooth, (0, 0), 1.5)
 
 
 def _fit_keypoints(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
     """The affine transform that most matching keypoints follow, if an edit could have made it."""
+    import cv2
+
     ours, theirs = (one["descriptors"][: one["count"]].astype(np.float32) for one in (first, second))
     if min(len(ours), len(theirs)) < MIN_MATCHES:
         return None

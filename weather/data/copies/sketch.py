@@ -1,9 +1,10 @@
 """What the copy finder keeps of an image: a small grey picture, and its most prominent keypoints."""
 
-from collections.abc import Iterator
-from typing import Protocol
+# OpenCV changes the environment when it is imported, so it is imported only once it is needed.
 
-import cv2
+from collections.abc import Iterator
+from typing import Any, Protocol
+
 import numpy as np
 from PIL import Image
 
@@ -41,6 +42,8 @@ def batches(sketches: Sketches, images: np.ndarray) -> Iterator[np.ndarray]:
 
 def sketch(image: Image.Image) -> np.ndarray:
     """One `SKETCH`. Every image is stretched to the same square, so a stretched copy looks like its original."""
+    import cv2
+
     picture = cv2.resize(_without_bars(np.asarray(image.convert("L"))), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     points, descriptors = _keypoints(picture)
     record = np.zeros((), SKETCH)
@@ -55,6 +58,8 @@ def local_contrast(picture: np.ndarray, radius: float) -> np.ndarray:
 
     Brightness and contrast drop out, and a faint hill in fog counts as much as a bold caption.
     """
+    import cv2
+
     grey = picture.astype(np.float32)
     difference = grey - cv2.GaussianBlur(grey, (0, 0), radius)
     return difference / np.sqrt(cv2.GaussianBlur(difference**2, (0, 0), radius) + GRAIN**2)
@@ -76,6 +81,8 @@ def _between_bars(grey: np.ndarray) -> slice:
 
 def _keypoints(picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Positions [n, 2] and SIFT descriptors [n, 128] that a turn or a flip leaves as they are."""
+    import cv2
+
     evened = (128 + 48 * local_contrast(picture, SIDE / 16)).clip(0, 255).astype(np.uint8)
     sift = cv2.SIFT.create(2 * KEYPOINTS, contrastThreshold=0.01, enable_precise_upscale=True)
     keypoints, descriptors = sift.detectAndCompute(evened, None)
@@ -92,5 +99,5 @@ def _keypoints(picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array([keypoints[i].pt for i in order]), (512 * descriptors).round().clip(0, 255)
 
 
-def _rank(keypoint: cv2.KeyPoint) -> tuple[float, ...]:
+def _rank(keypoint: Any) -> tuple[float, ...]:
     return -keypoint.response * keypoint.size, *keypoint.pt, keypoint.angle
