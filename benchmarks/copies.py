@@ -162,7 +162,7 @@ def scale(root: Path, out: Path) -> Iterator[list[str]]:
     """The search alone, since sketching takes the same time for every image. Run it by itself, for its memory.
 
     One image in ten is an edited copy. Beyond the first 34,420, sketches are those of the first with their
-    descriptors' cells shuffled and their pictures' rows moved, which makes them unrelated and saves drawing them.
+    descriptors' cells shuffled, which makes them unrelated and saves drawing them.
     """
     rng, files = np.random.default_rng(0), []
     drawn = -(-SCALE // BATCH)
@@ -175,7 +175,6 @@ def scale(root: Path, out: Path) -> Iterator[list[str]]:
             sketches, shuffle = np.load(files[chunk % drawn]), np.random.default_rng(chunk // drawn)
             cells = (8 * shuffle.permutation(16)[:, None] + np.arange(8)).ravel()
             sketches["descriptors"] = sketches["descriptors"][:, :, cells]
-            sketches["picture"] = np.roll(sketches["picture"], 9 * (chunk // drawn), axis=1)
         files.append(out / f"{chunk}.npy")
         np.save(files[-1], sketches)
 
