@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,12 +12,12 @@ from torch import Tensor, nn
 from benchmarks.harness import Row
 from benchmarks.inputs import CLASSES, DEVICE, close, network
 from weather import adversarial, demo
-from weather.adapt.adda import BETAS, DISCRIMINATOR_STEPS, adversarial_methods
+from weather.adapt.adda import adversarial_methods
 from weather.adapt.loop import run_method
-from weather.adapt.problem import Problem
-from weather.adapt.stages import split_stages
+from weather.adapt.problem import Images, Problem
+from weather.adapt.stages import split_backbone
 from weather.config import AdaptConfig, Preprocessing
-from weather.models.preprocessing import Images, normalise, reader, to_rgb
+from weather.models.preprocessing import Standard, reader
 from weather.models.runtime import Runtime
 
 SIZE, COUNT = 128, 2048 if DEVICE.type == "cuda" else 256
@@ -26,10 +27,11 @@ WA_ADDA = adversarial_methods(SETTINGS)["wa-adda"]
 
 def plain_loop(problem: Problem, epochs: int) -> nn.Module:
     models = [copy.deepcopy(problem.network).requires_grad_(False).to(memory_format=torch.channels_last) for _ in "st"]
-    source, target = (split_stages(model, problem.arch) for model in models)
+    source, target = (problem.split(model) for model in models)
     judge = adversarial.ConditionedDiscriminator(512, len(CLASSES)).to(DEVICE)
     trained = (judge, target.tail.requires_grad_())
-    optimizers = [torch.optim.Adam(part.parameters(), SETTINGS.adapt_rate, BETAS, fused=True) for part in trained]
+    betas = (SETTINGS.adapt_momentum, 0.999)
+    optimizers = [torch.optim.Adam(part.parameters(), SETTINGS.adapt_rate, betas, fused=True) for part in trained]
 
     def descend(optimizer: torch.optim.Optimizer, losses: Tensor) -> None:
         optimizer.zero_grad()
@@ -38,11 +40,11 @@ def plain_loop(problem: Problem, epochs: int) -> nn.Module:
 
     for _ in range(epochs):
         for batch in problem.shuffled(SETTINGS.batch):
-            z_source = source.encoder(problem.view(problem.source, problem.source_indices[batch]))
+            z_source = source.encoder(problem.view(problem.source, batch))
             z = target.encoder(problem.view(problem.target, batch))
             logits = target.head(z)
             p_source, p = source.head(z_source).softmax(dim=1), logits.softmax(dim=1).detach()
-            for _ in range(DISCRIMINATOR_STEPS):
+            for _ in range(SETTINGS.discriminator_steps):
                 on_source = adversarial.domain_loss(judge(z_source, p_source), adversarial.SOURCE)
                 descend(optimizers[0], on_source + adversarial.domain_loss(judge(z.detach(), p), adversarial.TARGET))
             strong = target.head(target.encoder(problem.view(problem.target, batch, strong=True)))
@@ -50,21 +52,21 @@ def plain_loop(problem: Problem, epochs: int) -> nn.Module:
             losses += SETTINGS.entropy_weight * adversarial.entropy(logits)
             descend(optimizers[1], losses + SETTINGS.consistency_weight * adversarial.consistency(logits, strong))
         with torch.no_grad():
-            for part in np.split(problem.everyone, range(32, len(problem.everyone), 32)):
-                models[1](problem.plain(part)).argmax(dim=1)
+            for part in np.split(problem.target.everyone, range(32, problem.target.count, 32)):
+                models[1](problem.target.read(part)).argmax(dim=1)
     return models[1]
 
 
 class FixedViews(Problem):
     def view(self, images: Images, indices: np.ndarray, strong: bool = False) -> Tensor:
-        return normalise(to_rgb(images[indices] // (2 if strong else 1), self.device), self.preprocessing)
+        return images.read(indices) / (2 if strong else 1)
 
 
 def take_the_same_step(problem: Problem) -> bool:
     """The two draw other views and source images, so their updates are compared with fixed views of one."""
     labels = torch.arange(len(CLASSES)).repeat(SETTINGS.batch)
-    one_batch = replace(problem, target_features=problem.target_features[: SETTINGS.batch])
-    fixed = FixedViews(**vars(replace(one_batch, source_indices=0 * labels.numpy(), source_labels=labels)))
+    one_image = Images(lambda indices: problem.source.read(0 * indices), len(labels), labels)
+    fixed = FixedViews(**vars(replace(problem, source=one_image, target=replace(problem.target, count=SETTINGS.batch))))
     torch.manual_seed(0)
     ours = WA_ADDA(fixed, torch.ones(SETTINGS.batch))
     ours.train_epoch()
@@ -76,23 +78,9 @@ def take_the_same_step(problem: Problem) -> bool:
 def rows() -> Iterator[Row]:
     source, target = np.split(np.array([demo.render(frame, SIZE, SIZE)[0] for frame in demo.domains(COUNT)]), 2)
     model, steps, labels = network("resnet18", "mlp"), Preprocessing(SIZE), torch.arange(COUNT) % len(CLASSES)
-    with torch.no_grad():
-        encoder = split_stages(model, "resnet18").encoder
-        z_source, z_target = (encoder(reader(x, steps, DEVICE)(np.arange(COUNT))).cpu() for x in (source, target))
-    problem = Problem(
-        model,
-        "resnet18",
-        steps,
-        Runtime(DEVICE),
-        source,
-        np.arange(COUNT),
-        labels,
-        z_source,
-        target,
-        z_target,
-        labels,
-        True,
-    )
+    domains = (Images(reader(pixels, steps, DEVICE), COUNT, labels) for pixels in (source, target))
+    split, inputs = partial(split_backbone, arch="resnet18"), Standard(steps, DEVICE, torch.float32)
+    problem = Problem(model, split, inputs, Runtime(DEVICE), *domains, may_jitter=True)
     yield Row(
         f"Eight WA-ADDA epochs, resnet18, {SIZE} px, {COUNT} images",
         "Plain loop over both encoders",

@@ -8,10 +8,12 @@ import timm
 import torch
 from conftest import TINY, put, refusal, results, rows, run, scene, write_tree
 from PIL import ImageOps
+from tiny_teacher import write_tiny_teacher
 
 import run_adda
 import weather
-from weather.adapt import protocol
+from weather.adapt import ours, protocol, scoring, teacher
+from weather.adapt.vision_language import VisionLanguageModel
 from weather.data.collection import prepare
 from weather.data.layouts import read_listing
 from weather.data.unseen import was_seen
@@ -28,8 +30,12 @@ SMALL = ["--backbones", "resnet18", "--seeds", 1, "--adapt-epochs", 1, *TINY]
 
 
 @pytest.fixture(scope="module", autouse=True)
-def no_pictures():
+def scaled_down():
+    """A dozen images have no spread to speak of, which the teacher would take for a target of one class."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(teacher, "spread", lambda images, directions: 100)
+        patch.setattr(ours, "LEAST_DRAWS", 64)
+        patch.setattr(scoring, "EMBEDDED", ("source-only",))
         patch.setattr(drawing, "png", lambda figure: b"")
         yield
 
@@ -46,8 +52,9 @@ def target(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def command(photos):
-    return ["--source", photos, *SMALL, "--methods", "wa-adda", "auto"]
+def command(tmp_path_factory, photos):
+    tiny = write_tiny_teacher(tmp_path_factory.mktemp("teacher"))
+    return ["--source", photos, *SMALL, "--teacher", tiny, "--methods", "wa-adda", "auto"]
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +140,15 @@ def test_work_of_another_revision_is_neither_used_nor_overwritten(again, finishe
     assert models(tmp_path / "out") == models(finished)
 
 
+def test_each_image_is_embedded_once_and_a_damaged_cache_is_made_again(again, finished, monkeypatch, tmp_path):
+    embedded, embed = [], VisionLanguageModel._embed
+    monkeypatch.setattr(VisionLanguageModel, "_embed", lambda self, files: embed(self, embedded.extend(files) or files))
+    chunk = min(tmp_path.glob("out/cache/teacher-*/*.npz"), key=lambda file: file.stat().st_size)
+    chunk.write_bytes(b"damaged")
+    run(run_adda.main, *again)
+    assert len(embedded) == 12 and models(tmp_path / "out") == models(finished)
+
+
 def test_a_collapse_is_reported(finished):
     record = read_json(finished / "adda/results.json", AdaptResults)
     [adversarial] = [one for one in record.runs if one.method == "wa-adda"]
@@ -149,6 +165,7 @@ def test_pooled_sources_an_unseen_test_set_and_the_oracle_protocol(tmp_path):
     shutil.copy(target / "Fog/0.png", first / "foggy/leak.png")
     put(first / "foggy/mirrored.png", ImageOps.mirror(weather.read_image(target / "Fog/2.png")))
     options = ["--classes", "fog", "rain", "night", "--target-test", test, "--select", "oracle", "--methods", "wa-adda"]
+    options += ["--teacher", tmp_path / "no teacher is needed"]
     run(run_adda.main, "--source", first, second, "--target", target, *SMALL, *options, "--out", tmp_path / "out")
 
     record, folder = results(tmp_path / "out/adda"), tmp_path / "out/adda"
@@ -177,6 +194,8 @@ def test_bad_domains_are_named(capsys, tmp_path, photos):
     assert "needs target labels" in refused(plain, "--select", "oracle")
     assert "duplicates-target 24" in refused(photos)
     assert "in neither target nor source" in refused(plain, "--target-test", photos)
+    assert "--select oracle" in refused(plain, "--teacher", tmp_path / "missing")
+    assert not list(tmp_path.glob("out/adda/models/*"))
     for name in ("0.png", "1.png"):
         (plain / name).write_text("not an image")
     assert "readable images, not 1" in refused(plain, "--skip-bad")

@@ -1,6 +1,7 @@
 """Each loss moves the model the way that it should, and each rule selects what it should."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,19 +11,20 @@ from torch import nn
 from torch.distributions import Categorical, kl_divergence
 from torch.nn import functional as F
 
+from weather.adapt import ours
 from weather.adapt.adda import adversarial_methods
 from weather.adapt.loop import run_method
 from weather.adapt.ours import our_methods
-from weather.adapt.problem import Method, Problem
-from weather.adapt.selection import agreement, has_collapsed, select
-from weather.adapt.stages import split_stages
+from weather.adapt.problem import Images, Method, Problem
+from weather.adapt.selection import agreement, has_collapsed, select, select_run
+from weather.adapt.stages import split_backbone
 from weather.config import ADVERSARIAL, BACKBONES, SOURCE_RECIPE, AdaptConfig, Preprocessing
 from weather.models.architectures import build
-from weather.models.preprocessing import reader
+from weather.models.preprocessing import Standard, reader
 from weather.models.runtime import Runtime
 from weather.models.states import state_digest
 from weather.models.training import Task, train
-from weather.records.checkpoint import AdaptedEpoch
+from weather.records.checkpoint import Adaptation, AdaptedEpoch
 
 CPU = Runtime(torch.device("cpu"))
 CONFIG = AdaptConfig(adapt_epochs=1, confidence=0.0)
@@ -34,7 +36,7 @@ class FixedViews(Problem):
     """So that a loss can be measured on the very views that a step was taken on."""
 
     def view(self, images, indices, strong=False):
-        return reader(images // 2 if strong else images, self.preprocessing, self.device)(indices)
+        return images.read(indices) / (2 if strong else 1)
 
 
 def make_problem(arch, epochs):
@@ -47,11 +49,9 @@ def make_problem(arch, epochs):
         if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
             layer.momentum = 1.0  # so few steps would leave the running statistics far off
     train(network, Task(source, labels, EVERYONE, EVERYONE, steps), replace(SOURCE_RECIPE, epochs=epochs), 0, CPU)
-    with torch.no_grad():
-        encoder = split_stages(network, arch).encoder
-        z_source, z_target = (encoder(reader(images, steps, CPU.device)(EVERYONE)) for images in (source, target))
-    labels = torch.from_numpy(labels)
-    return Problem(network, arch, steps, CPU, source, EVERYONE, labels, z_source, target, z_target, labels, True)
+    domains = (Images(reader(pixels, steps, CPU.device), 12, torch.from_numpy(labels)) for pixels in (source, target))
+    inputs = Standard(steps, CPU.device, torch.float32)
+    return Problem(network, partial(split_backbone, arch=arch), inputs, CPU, *domains, may_jitter=True)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,9 @@ def test_every_backbone_goes_through_both_phases_and_only_its_last_stage_moves(a
     problem = make_problem(arch, 1)
     source = state_digest(problem.network.state_dict())
     method = after_one_epoch("wa-adda", problem)
-    torch.testing.assert_close(method.target_logits(), method.network(problem.plain(EVERYONE)), rtol=1e-2, atol=1e-2)
+    torch.testing.assert_close(
+        method.target_logits(), method.network(problem.target.read(EVERYONE)), rtol=1e-2, atol=1e-2
+    )
     trained = [name for name, _ in problem.network.named_parameters() if not name.startswith(("fc", "classifier"))]
     tail = trained[next(i for i, name in enumerate(trained) if name.startswith(f"{BACKBONES[arch]}.")) :]
     assert {tail[0], tail[-1]} <= changed(method) <= set(tail)
@@ -110,10 +112,12 @@ def test_each_switch_has_an_effect_of_its_own(problem):
 
 
 def test_the_discriminator_learns_to_tell_the_source_from_the_target(fixed):
-    method = new("adda", replace(fixed, target=255 - fixed.target), replace(CONFIG, confidence=1.1))
+    negative = replace(fixed.target, read=lambda indices: -fixed.target.read(indices))
+    method = new("adda", replace(fixed, target=negative), replace(CONFIG, confidence=1.1))
     for _ in range(8):
         method.train_epoch()
-    on_source = method.judge(fixed.source_features, method.stages.head(fixed.source_features))
+    z_source = fixed.source_views[0]
+    on_source = method.judge(z_source, method.stages.head(z_source))
     assert on_source.sigmoid().mean() > 0.6 and method.judge(*outputs(method)).sigmoid().mean() < 0.4
 
 
@@ -139,7 +143,7 @@ def entropy_gradient(problem, weights):
     """Of the weighted sum of the images' entropies, at the last weight of the encoder."""
     method = Method(problem)
     weight = method.network.layer4[1].conv2.weight.requires_grad_()
-    entropies = Categorical(logits=method.network(problem.plain(EVERYONE))).entropy()
+    entropies = Categorical(logits=method.network(problem.target.read(EVERYONE))).entropy()
     return torch.autograd.grad(weights @ entropies, weight)[0].flatten()
 
 
@@ -164,7 +168,7 @@ def test_the_targets_class_weights_weight_the_encoders_loss(fixed):
 def test_each_class_of_each_domain_counts_the_same_for_the_discriminator(fixed):
     """This discriminator errs only on the images of one rare class, which must then make half of a domain's loss."""
     rare = (torch.arange(12) < 2).long()
-    method = new("adda", replace(fixed, source_labels=rare))
+    method = new("adda", replace(fixed, source=replace(fixed.source, labels=rare)))
     method.problem.source_views = rare[None, :, None].expand(1, 12, 512).float()
     method.judge = lambda z, _logits: 100 * z[:, 0]
     on_common, on_rare = np.log(2), {"source": 10, "target": 90}
@@ -187,17 +191,35 @@ def test_target_labels_weight_the_classes_under_the_oracle_protocol_alone(proble
 
 def test_adabn_measures_the_targets_statistics(problem):
     adabn = after_one_epoch("adabn", problem)
-    expected = problem.network.conv1(problem.plain(EVERYONE)).mean(dim=(0, 2, 3))
+    expected = problem.network.conv1(problem.target.read(EVERYONE)).mean(dim=(0, 2, 3))
     torch.testing.assert_close(adabn.network.bn1.running_mean, expected)
     assert not changed(adabn) & set(dict(problem.network.named_parameters()))
 
 
-def test_self_training_learns_labels_that_the_source_model_did_not_give(problem):
-    far = replace(problem, target_features=problem.target_features.flip(1))
-    assert (Method(far).target_logits().argmax(dim=1) == far.pseudo_labels).float().mean() < 0.7
-    method = after_one_epoch("self-training", far)
-    assert method.target_logits().argmax(dim=1).equal(far.pseudo_labels)
-    assert changed(method) == {f"fc.{i}.{p}" for i in (0, 1, 3) for p in ("weight", "bias")}
+def test_self_training_learns_labels_that_the_source_model_did_not_give(fixed):
+    other = replace(fixed.target, labels=(fixed.target.labels + 1) % 3)
+    problem = replace(fixed, target=other, source=replace(other, count=0))
+    assert (Method(problem).target_logits().argmax(dim=1) == other.labels).float().mean() < 0.3
+    method = after_one_epoch("self-training", problem, replace(CONFIG, batch=24))
+    assert method.target_logits().argmax(dim=1).equal(other.labels)
+    assert {key.partition(".")[0] for key in changed(method)} == {"layer4", "fc"}
+
+
+def test_self_training_draws_the_classes_evenly_and_rehearses_the_source(fixed, monkeypatch):
+    skewed = Images(lambda indices: torch.zeros(len(indices), 1), 1000, (torch.arange(1000) < 100).long())
+    assert 0.4 < new("self-training", fixed).draw(skewed, 2000)[1].float().mean() < 0.6
+    monkeypatch.setattr(ours, "LEAST_DRAWS", 1)
+    mislabelled = replace(fixed, source=replace(fixed.source, labels=(fixed.source.labels + 1) % 3))
+    assert (
+        len({state_digest(after_one_epoch("self-training", one).network.state_dict()) for one in (fixed, mislabelled)})
+        == 2
+    )
+
+
+def test_the_optimisers_settings_are_those_that_were_asked_for(fixed):
+    method = after_one_epoch("adda", fixed, replace(CONFIG, adapt_momentum=0.9, discriminator_steps=3))
+    for optimizer, steps in {method.discriminator_optimizer: 3, method.encoder_optimizer: 1}.items():
+        assert optimizer.defaults["betas"] == (0.9, 0.999) and next(iter(optimizer.state.values()))["step"] == steps
 
 
 @pytest.mark.parametrize("oracle", [None, np.zeros(12, dtype=int)])
@@ -217,6 +239,14 @@ def candidates(agreements, accuracies=None, collapsed=()):
 def test_without_labels_the_unadapted_model_must_be_clearly_beaten():
     assert select(candidates([0.5, 0.51, 0.4]), "label-free") == 0
     assert select(candidates([0.5, 0.53, 0.6, 0.6, 0.55]), "label-free") == 2
+
+
+def test_runs_are_compared_at_their_selected_epochs():
+    def runs(*agreements):
+        return [Adaptation(method="", select="", epoch=1, history=candidates([0.5, one, 0])) for one in agreements]
+
+    assert select_run(runs(0.6, 0.8, 0.7), "label-free") == 1
+    assert select_run(runs(0.51, 0.4), "label-free") is None
 
 
 def test_the_oracle_takes_the_best_accuracy_with_no_margin():

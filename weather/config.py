@@ -16,6 +16,8 @@ BACKBONES = {
     "vgg16_bn": "features.34",
 }
 
+TEACHER = "google/siglip-base-patch16-224"
+
 GROUPINGS = ("strict", "paper")
 HASH_RADIUS = 4
 SPLIT_SEED = 20261004
@@ -130,7 +132,7 @@ ADVERSARIAL = {
     "adda+consistency": Switches(consistency=True),
     "wa-adda": Switches(conditioning=True, entropy=True, consistency=True),
 }
-AUTO_CANDIDATES = ("source-only", "adabn", "self-training")
+AUTO_CANDIDATES = ("adabn", "self-training")  # beside the unadapted model
 ADAPTATION_METHODS = ("source-only", *ADVERSARIAL, "adabn", "self-training", "auto")
 
 
@@ -148,7 +150,11 @@ class AdaptConfig:
     adapt_epochs: int = 30
     batch: int = 64
     select: str = "label-free"
+    teacher: str = TEACHER
     adapt_rate: float = 5e-5
+    # With Adam's usual momentum of 0.9 and one step each, as in the paper, the encoder outruns the discriminator.
+    adapt_momentum: float = 0.0
+    discriminator_steps: int = 5  # to each of the encoder's
     adversarial_weight: float = 0.2
     entropy_weight: float = 0.01
     consistency_weight: float = 0.1
@@ -156,6 +162,22 @@ class AdaptConfig:
     condition_on: str = "probabilities"
     demo_frames: int = 400  # in each domain
 
+    @property
+    def trained_methods(self) -> list[str]:
+        """Those that change a model: the ones asked for, and those that `auto` chooses among."""
+        wanted = dict.fromkeys([*self.methods, *(AUTO_CANDIDATES if "auto" in self.methods else ())])
+        return [method for method in wanted if method not in ("source-only", "auto")]
+
+    def is_taught(self, method: str) -> bool:
+        """Whether a method learns from the teacher or is judged by it. Under the paper's protocol, ADDA is neither."""
+        return method == "self-training" or self.select != "oracle"
+
+    @property
+    def needs_teacher(self) -> bool:
+        return any(map(self.is_taught, self.trained_methods))
+
+
+OWN_MODEL = AdaptConfig(seeds=(42,), adapt_epochs=8)  # for `run_adda.py --checkpoint`
 
 # The demo is the same code under a preset that fits a few minutes on two cores.
 DEMO_CLASSIFY = ClassifyConfig(models=("resnet18",), seeds=(42, 43), epochs=3, batch=32, size=96)

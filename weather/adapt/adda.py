@@ -4,17 +4,12 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from weather import adversarial
-from weather.adapt.problem import Method, NewMethod, Problem, descend
+from weather.adapt.problem import Method, NewMethod, Problem, descend, unfrozen
 from weather.config import ADVERSARIAL, AdaptConfig, Switches
-from weather.models.inference import evaluate
 from weather.stats import class_weights
-
-# With Adam's usual momentum and one step each, the encoder outruns the discriminator: the features' norm explodes,
-# and the model collapses within an epoch.
-BETAS, DISCRIMINATOR_STEPS = (0.0, 0.999), 5
 
 
 def adversarial_methods(config: AdaptConfig) -> dict[str, NewMethod]:
@@ -27,15 +22,15 @@ class Adda(Method):
     def __init__(self, config: AdaptConfig, switches: Switches, problem: Problem, target_weights: Tensor) -> None:
         super().__init__(problem)
         self.config, self.switches, self.epochs = config, switches, config.adapt_epochs
-        self.source_weights = torch.from_numpy(class_weights(problem.source_labels.numpy()))[problem.source_labels]
+        labels = problem.source.labels
+        self.source_weights = torch.from_numpy(class_weights(labels.numpy()))[labels]
         self.target_weights = target_weights
-        classes = int(problem.source_labels.max()) + 1 if switches.conditioning else 0
-        self.discriminator = adversarial.ConditionedDiscriminator(problem.source_features.shape[1], classes)
+        classes = int(labels.max()) + 1 if switches.conditioning else 0
+        self.discriminator = adversarial.ConditionedDiscriminator(problem.source_views.shape[-1], classes)
         self.discriminator.to(problem.device)
-        self.stages.tail.requires_grad_(True).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        adam = partial(torch.optim.Adam, lr=config.adapt_rate, betas=BETAS, fused=True)
+        adam = partial(torch.optim.Adam, lr=config.adapt_rate, betas=(config.adapt_momentum, 0.999), fused=True)
         self.discriminator_optimizer = adam(self.discriminator.parameters())
-        self.encoder_optimizer = adam(self.stages.tail.parameters())
+        self.encoder_optimizer = adam(unfrozen(self.stages.last_stage))
         self.parts["discriminator"] = self.discriminator
         self.parts["discriminator optimizer"] = self.discriminator_optimizer
         self.parts["encoder optimizer"] = self.encoder_optimizer
@@ -48,7 +43,7 @@ class Adda(Method):
     def step(self, batch: np.ndarray) -> None:
         z = self.encode(batch)
         logits, weights = self.stages.head(z), self.target_weights[batch].to(z.device)
-        for _ in range(DISCRIMINATOR_STEPS):
+        for _ in range(self.config.discriminator_steps):
             descend(self.discriminator_optimizer, self.discriminator_loss(z.detach(), logits, weights))
         gate = adversarial.confident(logits, self.config.confidence)
         if gate.any():
@@ -82,7 +77,3 @@ class Adda(Method):
         """D([z, p]). The prediction is a condition, not a way to fool D: no gradient flows through it."""
         condition = logits.softmax(dim=1) if self.config.condition_on == "probabilities" else logits
         return self.discriminator(z, condition.detach())
-
-    def target_logits(self) -> Tensor:
-        rest = nn.Sequential(self.problem.runtime.frozen(self.stages.tail), self.stages.head)
-        return evaluate(rest, self.problem.after_trunk, self.problem.everyone)

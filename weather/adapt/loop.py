@@ -15,7 +15,7 @@ from weather.runs.store import Unit
 from weather.stats import class_weights
 
 
-class Adapted(NamedTuple):
+class Outcome(NamedTuple):
     network: nn.Module  # at the selected epoch
     epoch: int
     history: list[AdaptedEpoch]  # from epoch 0
@@ -38,9 +38,9 @@ def run_method(
     seed: int,
     oracle_labels: np.ndarray | None = None,
     result: Unit | None = None,
-) -> Adapted:
+) -> Outcome:
     """Target labels enter as `oracle_labels` or not at all. They then weight the classes and pick the epoch."""
-    rule, weights = "label-free", np.ones(len(problem.everyone), dtype=np.float32)
+    rule, weights = "label-free", np.ones(problem.target.count, dtype=np.float32)
     if oracle_labels is not None:
         rule, known = "oracle", oracle_labels >= 0
         weights[known] = class_weights(oracle_labels[known])[oracle_labels[known]]
@@ -53,11 +53,12 @@ def run_method(
             logits = candidate.target_logits()
         predictions.append(logits.argmax(dim=1))
         predicted = predictions[-1].numpy()
-        label_free = agreement(predicted, problem.pseudo_labels.numpy())
+        taught = problem.target.labels.numpy()
+        label_free = agreement(predicted[: len(taught)], taught) if len(taught) else None
         record = AdaptedEpoch(
             epoch=epoch,
             label_free_score=label_free,
-            score=label_free if oracle_labels is None else macro_accuracy(oracle_labels, predicted),
+            score=(label_free or 0) if oracle_labels is None else macro_accuracy(oracle_labels, predicted),
             collapsed=has_collapsed(predicted) or not logits.isfinite().all(),
         )
         history.epochs.append(record)
@@ -72,4 +73,4 @@ def run_method(
             judge(epoch, method)
             bar.update(epoch - bar.n)
     method.network.load_state_dict(history.best_weights)
-    return Adapted(method.network, select(history.epochs, rule), history.epochs, torch.stack(predictions).numpy())
+    return Outcome(method.network, select(history.epochs, rule), history.epochs, torch.stack(predictions).numpy())

@@ -1,21 +1,26 @@
 """The methods that `auto` chooses among. They are not the paper's."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from weather.adapt.problem import Method, NewMethod, Problem, descend
-from weather.adapt.teacher import balanced
+from weather.adapt.problem import Images, Method, NewMethod, Problem, descend, unfrozen
 from weather.config import AdaptConfig
 from weather.models.inference import evaluate
 
-HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 50, 128, 1e-3  # of self-training, in each epoch
+# Of self-training:
+RATE = 3e-4  # Adam's at first; it falls to 0
+LEAST_DRAWS = 256  # of target images in an epoch, so that a small target gets enough steps
+SMOOTHING = 0.1  # of the labels, some of which are wrong
+FEW = 5  # images, below which a class is not drawn as often as the others
 
 
 def our_methods(config: AdaptConfig) -> dict[str, NewMethod]:
     return {
         "adabn": lambda problem, _weights: AdaBN(problem, config.batch),
-        "self-training": lambda problem, _weights: SelfTraining(problem, config.adapt_epochs),
+        "self-training": lambda problem, _weights: SelfTraining(problem, config.adapt_epochs, config.batch),
     }
 
 
@@ -29,33 +34,48 @@ class AdaBN(Method):
         self.batch = batch
 
     def train_epoch(self) -> None:
-        encoder = self.stages.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        encoder = self.stages.encoder
         norms = [layer for layer in encoder.modules() if isinstance(layer, nn.BatchNorm2d)]
         seen = 0
         for batch in self.problem.shuffled(self.batch):
             seen += len(batch)
             for norm in norms:
                 norm.train().momentum = len(batch) / seen  # a plain mean, in which the source's values have no part
-            encoder(self.problem.plain(batch))
+            encoder(self.problem.target.read(batch))
         encoder.eval()
 
     def target_logits(self) -> Tensor:
-        return evaluate(self.problem.runtime.frozen(self.network), self.problem.plain, self.problem.everyone)
+        target = self.problem.target
+        return evaluate(self.problem.runtime.frozen(self.network), target.read, target.everyone)
 
 
 class SelfTraining(Method):
-    """The head, fitted again to the source's labels and the teacher's, with every class of each drawn equally."""
+    """The last stage and the head learn the teacher's labels, and rehearse the source's if there is one."""
 
-    def __init__(self, problem: Problem, epochs: int) -> None:
+    def __init__(self, problem: Problem, epochs: int, batch: int) -> None:
         super().__init__(problem)
-        self.epochs = epochs
-        self.optimizer = torch.optim.Adam(self.stages.head.requires_grad_(True).parameters(), HEAD_RATE)
-        self.parts["optimizer"] = self.optimizer
+        self.epochs = 0 if problem.teacher_keeps else epochs
+        self.target_batch = batch // 2
+        self.source_batch = math.ceil(batch / 8) if problem.source.count else 0
+        self.steps = math.ceil(max(len(problem.target.labels), LEAST_DRAWS) / self.target_batch)
+        weights = unfrozen([*self.stages.last_stage, *self.stages.head.parameters()])
+        self.optimizer = torch.optim.Adam(weights, RATE, fused=True)
+        self.schedule = torch.optim.lr_scheduler.LinearLR(self.optimizer, 1, 0, epochs * self.steps)
+        self.parts |= {"optimizer": self.optimizer, "schedule": self.schedule}
 
     def train_epoch(self) -> None:
-        problem = self.problem
-        features = torch.cat([problem.source_features, problem.target_features]).to(problem.device)
-        labels = torch.cat([problem.source_labels, problem.pseudo_labels]).to(problem.device)
-        chances = torch.cat([balanced(problem.source_labels), balanced(problem.pseudo_labels)])
-        for drawn in torch.multinomial(chances, HEAD_STEPS * HEAD_BATCH, replacement=True).split(HEAD_BATCH):
-            descend(self.optimizer, F.cross_entropy(self.stages.head(features[drawn]), labels[drawn]))
+        for _ in range(self.steps):
+            x, labels = self.draw(self.problem.target, self.target_batch)
+            if self.source_batch:
+                x_source, source_labels = self.draw(self.problem.source, self.source_batch)
+                x, labels = torch.cat([x, x_source]), torch.cat([labels, source_labels])
+            with self.problem.runtime.training_step(self.stages.tail):
+                logits = self.stages.head(self.stages.tail(self.problem.through_trunk(x)))
+                descend(self.optimizer, F.cross_entropy(logits, labels.to(x.device), label_smoothing=SMOOTHING))
+            self.schedule.step()
+
+    def draw(self, images: Images, count: int) -> tuple[Tensor, Tensor]:
+        """Random views of labelled images, and their labels, with about as many of each class."""
+        chances = 1 / (images.labels.bincount() + FEW)[images.labels]
+        drawn = torch.multinomial(chances, count, replacement=True)
+        return self.problem.view(images, drawn.numpy()), images.labels[drawn]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from weather.records.checkpoint import AdaptedEpoch
+from weather.records.checkpoint import Adaptation, AdaptedEpoch
 from weather.stats import scores
 
 MARGIN = 0.02  # by which an adapted model must beat the unadapted one, without labels
@@ -32,8 +32,9 @@ def has_collapsed(predicted: np.ndarray) -> bool:
 
 def select_label_free(candidates: Sequence[AdaptedEpoch]) -> int:
     """The index of the one that agrees best with the teacher, if it clearly beats the unadapted model."""
-    best = _earliest_best(candidates, [candidate.label_free_score for candidate in candidates])
-    return best if candidates[best].label_free_score > candidates[0].label_free_score + MARGIN else 0
+    agreements = [candidate.label_free_score or 0 for candidate in candidates]
+    best = _earliest_best(candidates, agreements)
+    return best if agreements[best] > agreements[0] + MARGIN else 0
 
 
 def select_oracle(candidates: Sequence[AdaptedEpoch], accuracies: Sequence[float]) -> int:
@@ -45,6 +46,14 @@ def select(candidates: Sequence[AdaptedEpoch], rule: str) -> int:
     if rule == "oracle":
         return select_oracle(candidates, [candidate.score for candidate in candidates])
     return select_label_free(candidates)
+
+
+def select_run(runs: Sequence[Adaptation], rule: str) -> int | None:
+    """Which of these runs on one model ended best, by the same rule. None if the unadapted model is to be kept."""
+    if not runs:
+        return None
+    best = select([runs[0].history[0], *(run.history[run.epoch] for run in runs)], rule)
+    return best - 1 if best else None
 
 
 def _earliest_best(candidates: Sequence[AdaptedEpoch], values: Sequence[float]) -> int:

@@ -1,134 +1,135 @@
-"""Pseudo-labels for the target.
+"""Pseudo-labels for the target, from a frozen vision-language model's embeddings. This is ours, not the paper's.
 
-A model cannot be judged by its own confidence. The teacher adds two opinions from the backbone as it was before source
-training, and lets each target image's nearest neighbours vote.
+Each image is scored against the class names, as far as the source's labels bear them out, and otherwise against the
+source's images; the unadapted model adds its opinion, and the nearest neighbours vote. The target's mean is removed
+only as far as its spread between the classes shows that it holds several. The unadapted model is kept if the target
+looks like one class, or if that model's classes already follow the neighbours as well as the teacher's do.
 """
 
-import math
-from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
+import numpy as np
+from scipy.special import softmax
 
-from weather.stats import class_weights
+from weather.records.adapt import Teaching
+from weather.stats import scores
 
-NO_SHIFT, LARGE_SHIFT = 0.1, 0.5  # in units of the source's within-class radius
-NEARLY_PERFECT, CLEAR_LEAD = 0.85, 0.08  # the modularity that the bold labels need: a share of the most, and a lead
-
-
-class Teacher(NamedTuple):
-    labels: Tensor  # [N]
-    shift: float
-    regime: str
-
-
-def teach(source: Tensor, labels: Tensor, target: Tensor, features: Tensor, logits: Tensor) -> Teacher:
-    """From both domains' descriptions [N, early + d], and the source model's target features [N, d] and logits."""
-    early, shares = source.shape[1] - features.shape[1], balanced(labels)
-    on_source_scale = _standardiser(source[:, :early], shares)
-    near_source, near_target = on_source_scale(source[:, :early]), on_source_scale(target[:, :early])
-    distance = shift(near_source, labels, near_target)
-    if distance < NO_SHIFT:
-        return Teacher(logits.argmax(dim=1), distance, "none")
-
-    rescaled = _probe(_standardiser(source, shares)(source), labels, _standardiser(target)(target))
-    if distance < LARGE_SHIFT:
-        texture = _probe(near_source, labels, near_target)
-        regime, blend = "moderate", 0.5 * _unit_scale(logits) + _unit_scale(texture) + 0.5 * _unit_scale(rescaled)
-    else:  # far from the source, the probes can name whole clusters wrongly, so the source model leads
-        regime, blend = "large", 0.8 * _unit_scale(logits) + 0.2 * _unit_scale(rescaled)
-    neighbours = round(math.log2(len(target)))
-    cautious = _vote(blend, _edges(torch.cat([target, features], dim=1), neighbours), reach=0.7, balance=0.5)
-    if regime == "large":
-        # The rescaled probe alone assumes a balanced target. Where that is false, its labels cut through clusters.
-        edges = _edges(target, min(neighbours, 5))
-        bold = _vote(rescaled, edges, reach=0.9, balance=1.0)
-        perfect = 1 - 1 / logits.shape[1]
-        if modularity(bold, edges) >= max(NEARLY_PERFECT * perfect, modularity(cautious, edges) + CLEAR_LEAD):
-            return Teacher(bold, distance, "severe")
-    return Teacher(cautious, distance, regime)
+ONE_CLASS, SEVERAL_CLASSES = 5, 15  # the spreads at which centring begins, and is complete
+DOMINANT = 0.6  # the share of the target from which its commonest class may be its only one
+MODEL_WEIGHT = 0.3  # of the unadapted model's opinion, beside 1 for the vision-language model's
+SHARPNESS = 3  # the standard deviation that opinions are given, as logits
+NEIGHBOURS, REACH = 10, 0.7  # how many vote, and their part of an image's probabilities
+RARE = 2 / 3  # of an even share: a rarer class is helped no further, since it may be absent
+SHRINKAGE = 0.9  # of the source's covariance, which few images estimate
 
 
-def modularity(labels: Tensor, edges: Tensor) -> float:
-    """The share of edges that stay within a class, less the share that would by chance (Newman and Girvan, 2004)."""
-    ends = labels[edges]
-    return ((ends[0] == ends[1]).float().mean() - (ends.flatten().bincount() / ends.numel()).square().sum()).item()
+class Embedded(NamedTuple):
+    """Unit vectors in the vision-language model's space."""
+
+    names: np.ndarray  # [classes, d]
+    are_conditions: bool  # whether every name is a word for weather or light that we know
+    source: np.ndarray  # [n, d]; there may be none
+    source_labels: np.ndarray
+    target: np.ndarray  # [N, d]
 
 
-def balanced(labels: Tensor) -> Tensor:
-    """Weights [N] that sum to 1 and give each class the same."""
-    return torch.from_numpy(class_weights(labels.numpy()))[labels] / len(labels)
+def teach(embedded: Embedded, own_logits: np.ndarray) -> Teaching:
+    """`own_logits` [N, classes] are the unadapted model's."""
+    target, own = embedded.target, own_logits.argmax(axis=1)
+    trust = trust_in_names(embedded, own_logits)
+    names, (probe, bias) = _unit(embedded.names - embedded.names.mean(axis=0)), _probe(embedded)
+    # A probe's directions come from images, so that any images vary about twice as much along them.
+    between_classes = trust * spread(target, names) + (1 - trust) * spread(target, probe) / 2
+    if not len(embedded.source):
+        between_classes = spread(target, names)
+    centring = float(np.clip((between_classes - ONE_CLASS) / (SEVERAL_CLASSES - ONE_CLASS), 0, 1))
+
+    def keep(reason: str) -> Teaching:
+        return Teaching(labels=own, names=trust, centring=centring, keeps=reason)
+
+    if not len(embedded.source) and trust < 1 / 2:
+        return keep("there is no --source, and the class names do not tell it what the classes look like")
+    if centring == 0:
+        return keep("the target looks like one class")
+
+    image_by_image = trust * target @ names.T + (1 - trust) ** 2 * (target @ probe.T + bias)
+    opinion = _scaled(image_by_image, centring) + MODEL_WEIGHT * _scaled(own_logits, centring)
+    neighbours = nearest_neighbours(target)
+    votes = _vote(softmax(SHARPNESS * opinion / (1 + MODEL_WEIGHT), axis=1), neighbours)
+    shares = (votes.mean(axis=0) * len(names)).clip(min=RARE)  # 1 for a class with an even share
+    labels = (votes / shares**centring).argmax(axis=1)
+
+    counts = np.bincount(image_by_image.argmax(axis=1))
+    may_be_one_class = centring < 1 and counts.max() >= DOMINANT * len(target)
+    if may_be_one_class and np.sum(own == counts.argmax()) >= np.sum(labels == counts.argmax()):
+        return keep("the target may be of one class, which the model names more often than the teacher would")
+    if modularity(own, neighbours) >= modularity(opinion.argmax(axis=1), neighbours):
+        return keep("the model already gives similar images the same class as consistently as the teacher does")
+    return Teaching(labels=labels, names=trust, centring=centring, keeps="")
 
 
-def shift(source: Tensor, labels: Tensor, target: Tensor) -> float:
-    """How far the target's mean is from any mixture of the source's class means, so that class balance is no shift."""
-    means = torch.stack([source[labels == label].mean(dim=0) for label in range(int(labels.max()) + 1)])
-    squared_radius, centre = (source - means[labels]).square().sum(dim=1).mean().clamp(min=1e-12), target.mean(dim=0)
-    mixture = torch.zeros(len(means), requires_grad=True)
+def trust_in_names(embedded: Embedded, own_logits: np.ndarray) -> float:
+    """The names' macro accuracy on the source, from 0 at chance to 1.
 
-    def gap() -> Tensor:
-        return (centre - mixture.softmax(dim=0) @ means).square().sum() / squared_radius
-
-    _minimise(gap, mixture)
-    sampling_noise = 1 / len(target) + (mixture.softmax(dim=0) ** 2 / labels.bincount()).sum()
-    return (gap() - sampling_noise).clamp(min=0).sqrt().item()
-
-
-def _standardiser(x: Tensor, weights: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-    weights = torch.full((len(x),), 1 / len(x)) if weights is None else weights
-    mean = weights @ x
-    sd = (weights @ (x - mean) ** 2).sqrt()
-    return lambda z: (z - mean) / (sd + 0.1 * sd.mean() + 1e-12)  # the floor keeps dead channels quiet
+    Without a source, known words are trusted, and others as far as they agree with the unadapted model.
+    """
+    images, labels = embedded.source, embedded.source_labels
+    if not len(images):
+        if embedded.are_conditions:
+            return 1.0
+        images, labels = embedded.target, (own_logits - own_logits.mean(axis=0)).argmax(axis=1)
+    named = ((images - images.mean(axis=0)) @ embedded.names.T).argmax(axis=1)
+    chance = 1 / len(embedded.names)
+    return max(0.0, (scores(labels, named).macro_recall - chance) / (1 - chance))
 
 
-def _probe(source: Tensor, labels: Tensor, target: Tensor, decay: float = 0.03) -> Tensor:
-    """The target's log-probabilities under a class-balanced logistic regression on the source."""
-    shares, classes = balanced(labels), int(labels.max()) + 1
-    weight, bias = torch.zeros(source.shape[1], classes, requires_grad=True), torch.zeros(classes, requires_grad=True)
-
-    def loss() -> Tensor:
-        return (
-            shares @ F.cross_entropy(source @ weight + bias, labels, reduction="none")
-            + decay / 2 * weight.square().sum()
-        )
-
-    _minimise(loss, weight, bias)
-    return (target @ weight + bias).detach().log_softmax(dim=1)
+def _probe(embedded: Embedded) -> tuple[np.ndarray, np.ndarray]:
+    """Weights [classes, d] and biases of a linear discriminant of the source's classes. Without a source, zeros."""
+    source, labels, classes = embedded.source, embedded.source_labels, len(embedded.names)
+    if not len(source):
+        return np.zeros_like(embedded.names), np.zeros(classes)
+    means = np.stack([source[labels == label].mean(axis=0) for label in range(classes)])
+    covariance, centre = np.cov(source - means[labels], rowvar=False), means.mean(axis=0)
+    sphere = (covariance.diagonal().mean() + 1e-12) * np.eye(len(covariance))
+    weights = _unit(np.linalg.solve((1 - SHRINKAGE) * covariance + SHRINKAGE * sphere, (means - centre).T).T)
+    return weights, -(weights * (means + centre) / 2).sum(axis=1)
 
 
-def _unit_scale(logits: Tensor) -> Tensor:
-    """So that an opinion's weight does not grow with its confidence, and thereby with the length of training."""
-    centred = logits - logits.mean(dim=1, keepdim=True)
-    return centred / centred.square().mean().sqrt().clamp(min=1e-12)
+def _unit(weights: np.ndarray) -> np.ndarray:
+    return weights / max(float(np.linalg.norm(weights)), 1e-12)
 
 
-def _edges(descriptions: Tensor, neighbours: int) -> Tensor:
-    """[2, edges]: from each image to its nearest neighbours by cosine, and back."""
-    z = F.normalize(_standardiser(descriptions)(descriptions))
-    count = min(neighbours, len(z) - 1)
-    nearest = torch.cat([(block @ z.T).topk(count + 1).indices[:, 1:] for block in z.split(512)]).flatten()
-    edges = torch.stack([torch.arange(len(z)).repeat_interleave(count), nearest])
-    return torch.cat([edges, edges.flip(0)], dim=1)
+def spread(images: np.ndarray, directions: np.ndarray) -> float:
+    """The images' variance along the directions that tell the classes apart, over that along an average direction."""
+    along = (images @ directions.T).var(axis=0).sum()
+    average = images.var(axis=0).mean() * np.square(directions).sum()
+    return float(along / average) if average > 0 else 0.0
 
 
-def _vote(logits: Tensor, edges: Tensor, reach: float, balance: float) -> Tensor:
-    """Propagate probabilities along the edges, and divide each class's by its total to the power of `balance`."""
-    (into, out_of), own = edges, logits.softmax(dim=1)
-    degree, votes = into.bincount()[:, None], own
-    for _ in range(20):
-        votes = reach * torch.zeros_like(own).index_add_(0, into, votes[out_of]) / degree + (1 - reach) * own
-    return (votes / votes.sum(dim=0) ** balance).argmax(dim=1)
+def _scaled(logits: np.ndarray, centring: float) -> np.ndarray:
+    """Less a part of their mean over the target, and on one scale, so that confidence adds no weight."""
+    logits = logits - logits.mean(axis=1, keepdims=True)
+    logits = logits - centring * logits.mean(axis=0)
+    return logits / max(logits.std(), 1e-12)
 
 
-def _minimise(loss: Callable[[], Tensor], *parameters: Tensor) -> None:
-    optimizer = torch.optim.LBFGS(parameters, max_iter=100, history_size=10, line_search_fn="strong_wolfe")
+def nearest_neighbours(images: np.ndarray) -> np.ndarray:
+    """[N, k], by cosine about the mean. A small target has fewer, or they would span its classes."""
+    centred = images - images.mean(axis=0)
+    centred /= np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-12)
+    similarity = centred @ centred.T
+    np.fill_diagonal(similarity, -np.inf)
+    return np.argsort(-similarity, axis=1, kind="stable")[:, : np.clip(len(images) // 25, 1, NEIGHBOURS)]
 
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        value = loss()
-        value.backward()
-        return value
 
-    optimizer.step(closure)
+def _vote(probabilities: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    votes = probabilities
+    for _ in range(10):
+        votes = (1 - REACH) * probabilities + REACH * votes[neighbours].mean(axis=1)
+    return votes
+
+
+def modularity(labels: np.ndarray, neighbours: np.ndarray) -> float:
+    """The share of neighbours that have an image's class, less the share that would by chance (Newman and Girvan)."""
+    shares = np.bincount(labels) / len(labels)
+    return float(np.mean(labels[neighbours] == labels[:, None]) - np.square(shares).sum())

@@ -14,7 +14,7 @@ class Epoch(Record, kw_only=True):
 
 class AdaptedEpoch(Record, kw_only=True, omit_defaults=True):
     epoch: int  # 0 is the unadapted model
-    label_free_score: float  # agreement with the teacher
+    label_free_score: float | None = None  # agreement with the teacher, which the paper's protocol does without
     score: float  # what selects: that agreement or, under the oracle protocol, target macro accuracy
     collapsed: bool
     macro: float | None = None  # target macro accuracy; in results.json alone, and only given target labels

@@ -6,9 +6,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from weather.config import ADAPTATION_METHODS
-from weather.records.adapt import AdaptResults, MeanAccuracy, MethodScores, Run
+from weather.records.adapt import AdaptResults, MeanAccuracy, MethodScores, Run, TeacherSummary
 from weather.report.blocks import Block, Chapter, Finding, Plot, Table
 from weather.report.data import describe_omissions
+from weather.report.decision import decision_finding
 from weather.report.drawing import COLOURS, grid, legend_above, plot, short
 from weather.report.wording import MISSING, listed, mean_and_sd, percent
 
@@ -17,7 +18,7 @@ SCORED = {
     "target": ("Table IV. Target accuracy", "On the images that were adapted on."),
     "target-test": ("Accuracy on the target's test set", "On images that neither training nor adaptation saw."),
 }
-REGIMES = {
+REGIMES = {  # of the teacher of release 0.2.0
     "none": "no shift, so that the teacher repeats the source model",
     "moderate": "a moderate shift",
     "large": "a large shift, under which the teacher mostly follows the source model",
@@ -30,12 +31,14 @@ def adaptation_chapter(results: AdaptResults, pictures: Mapping[str, np.ndarray]
     on_target = _accuracy(results, "target", lambda model: model.target)
     on_test = _accuracy(results, "target-test", lambda model: model.target_test)
     scored = [table for table in (on_target, on_test) if table.rows]
-    blocks: list[Block] = [_counts(results), on_source, *scored]
+    blocks: list[Block] = [_counts(results), *(table for table in (on_source, on_target, on_test) if table.rows)]
     if any(model.flattery for model in results.models):
         blocks.append(_flattery(results))
-    if on_target.rows:
+    if on_target.rows and not results.decision:
         blocks.append(_seed_spread(results))
-    blocks += [_runs(results), _embeddings(results, pictures)]
+    blocks.append(_runs(results))
+    if not results.decision:
+        blocks.append(_embeddings(results, pictures))
     return Chapter("adaptation", "Adaptation", _paragraphs(results), blocks, scored or [_runs(results)])
 
 
@@ -47,20 +50,36 @@ def _paragraphs(results: AdaptResults) -> list[str]:
         )
     else:
         protocol = "No target label touched a weight or a choice. Labels, where given, only score the result."
-    populations = results.populations
-    paragraphs = [
-        protocol,
-        f"The pooled sources give {populations['train']:,} training and {populations['val']:,} validation images. "
-        f"Source images dropped as duplicates of target images: {populations.get('duplicates-target', 0):,}.",
-        *(f"Sources. {line}" for line in describe_omissions(results.source_data)),
-        *(f"Target. {line}" for line in describe_omissions(replace(results.data, conflicting=[]))),
-    ]
-    if results.seen_in_target or results.seen_in_source:
+    paragraphs, populations = [protocol], results.populations
+    if results.source_data:
+        validation = f" and {populations['val']:,} validation" if populations["val"] else ""
+        paragraphs.append(
+            f"The pooled sources give {populations['train']:,} training{validation} images. "
+            f"Source images dropped as duplicates of target images: {populations.get('duplicates-target', 0):,}."
+        )
+        paragraphs += [f"Sources. {line}" for line in describe_omissions(results.source_data)]
+    paragraphs += [f"Target. {line}" for line in describe_omissions(replace(results.data, conflicting=[]))]
+    if results.target_trained_on:
+        paragraphs.append(f"Target images not scored, as the model was trained on them: {results.target_trained_on:,}.")
+    paragraphs += dict.fromkeys(_teacher(run.teacher) for run in results.runs if run.teacher)
+    are_answers = results.decision and results.decision.evidence == "sample"
+    if (results.seen_in_target or results.seen_in_source) and not are_answers:
         paragraphs.append(
             f"Test images left out: {results.seen_in_target:,} duplicates of target images, and "
             f"{results.seen_in_source:,} of source images."
         )
     return paragraphs
+
+
+def _teacher(teacher: TeacherSummary) -> str:
+    if teacher.keeps:
+        return f"The teacher repeats the unadapted model, since {teacher.keeps}."
+    scored = "" if teacher.macro is None else f" Their macro accuracy is {percent(teacher.macro)}%."
+    return (
+        f"The teacher, which is not the paper's, gave {teacher.images:,} target images their pseudo-labels.{scored} "
+        f"It trusted the class names at {teacher.names:.2f}, and centred the target by {teacher.centring:.2f}, each on "
+        "a scale from 0 to 1."
+    )
 
 
 def _name(row: Run | MethodScores) -> str:
@@ -192,7 +211,9 @@ def _embeddings(results: AdaptResults, pictures: Mapping[str, np.ndarray]) -> Pl
 
 def adaptation_findings(results: AdaptResults) -> Iterator[Finding]:
     answers = [_gain(results, model) for model in results.models if model.method == "auto"]
-    if answers:
+    if results.decision:
+        yield decision_finding(results, results.decision)
+    elif answers:
         table = "accuracy-target" if results.models[0].target else "adaptation-runs"
         yield Finding("Does adaptation help?", "\n".join(answers), table)
     collapsed = [f"{run.backbone} {_name(run)}, seed {run.seed}" for run in results.runs if _collapsed_epochs(run)]
@@ -213,5 +234,6 @@ def _gain(results: AdaptResults, auto: MethodScores) -> str:
     else:
         gain = "Without target labels, the data cannot say how much that helps."
     chosen = listed(dict.fromkeys(run.chosen or "" for run in runs))
-    regimes = listed(dict.fromkeys(REGIMES[run.regime] for run in runs))
-    return f"{auto.backbone}: {_name(auto)} chose {chosen}. {gain} The target shows {regimes}."
+    regimes = listed(dict.fromkeys(REGIMES[run.regime] for run in runs if run.regime))
+    shift = f" The target shows {regimes}." if regimes else ""
+    return f"{auto.backbone}: {_name(auto)} chose {chosen}. {gain}{shift}"

@@ -17,6 +17,7 @@ from weather.report.check import check_chapter, verdict_of
 from weather.report.classification import classification_chapter
 from weather.report.controls import controls_chapter
 from weather.report.data import data_chapter
+from weather.report.decision import decision_chapter
 from weather.report.drawing import styled
 from weather.report.explanations import explanation_chapter
 from weather.report.findings import findings
@@ -32,7 +33,7 @@ HEADLINES = {
     "holdout": ["classification"],
     "xai": ["classification", "explanations"],
     "transfer": ["transfer"],
-    "adda": ["adaptation"],
+    "adda": ["adaptation", "decision"],
 }
 
 T = TypeVar("T")
@@ -108,5 +109,8 @@ def _chapters(out: Path, run: RunFolder) -> list[Chapter]:
     if run.transfer:
         chapters.append(transfer_chapter(run.transfer))
     if run.adaptation:
-        chapters.append(adaptation_chapter(run.adaptation, read_arrays(out / "adda" / "pictures.npz")))
+        pictures = read_arrays(out / "adda" / "pictures.npz")
+        chapters.append(adaptation_chapter(run.adaptation, pictures))
+        if run.adaptation.decision:
+            chapters.append(decision_chapter(run.adaptation, run.adaptation.decision, pictures["to_label"]))
     return chapters
