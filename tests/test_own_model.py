@@ -157,15 +157,17 @@ def test_a_transformer_is_adapted_by_every_method_and_comes_back_as_a_folder(des
     assert predicted(tmp_path, "auto") != predicted(tmp_path, "source-only") and predicted(tmp_path, "wa-adda")
 
 
-def test_a_checkpoint_of_ours_comes_back_as_one_and_is_not_scored_on_what_it_has_seen(desk, photos, tmp_path):
+def test_a_checkpoint_of_ours_comes_back_as_one_and_is_not_scored_on_what_it_has_seen(desk, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(ours, "RATE", 3e-4)
+    monkeypatch.setattr(run_adda, "write_report", lambda *_: None)
     fit = ["--source", photos, "--target", desk / "target", "--backbones", "resnet18", "--seeds", 1, "--size", 32]
     run(run_adda.main, *fit, "--epochs", 1, "--weights", "none", "--methods", "source-only", "--out", tmp_path / "fit")
     model = tmp_path / "fit/adda/models/resnet18-source-only-seed1.safetensors"
-    options = ["--target", desk / "target", photos, "--adapt-epochs", 1, "--methods", "adabn"]
+    options = ["--target", desk / "target", photos, "--adapt-epochs", 1, "--batch", 64]
     run(run_adda.main, *command(desk, tmp_path, model), *options)
     assert results(tmp_path / "adda")["target_trained_on"] == 24
     before, after = (read_checkpoint(path).info for path in (model, tmp_path / "adda/adapted.safetensors"))
-    assert after.training.adaptation.method == "adabn" and len(after.seen_images) > len(before.seen_images)
+    assert after.training.adaptation.method == "self-training" and len(after.seen_images) > len(before.seen_images)
 
 
 def round_trip(source, folder, **options):

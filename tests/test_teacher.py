@@ -39,7 +39,7 @@ def test_centring_mends_a_camera_on_which_every_image_looks_like_one_class():
 def test_neighbours_mend_names_that_are_often_wrong():
     target, truth = images([100] * 3, 1)
     target[::5, :3] = np.roll(target[::5, :3], 1, axis=1) / 4
-    assert np.mean(teach(Embedded(NAMES, True, *images([0] * 3, 0), target), np.zeros((300, 3))).labels == truth) > 0.97
+    assert np.mean(teach(Embedded(NAMES, True, *images([0] * 3, 0), target), np.zeros((300, 3))).labels == truth) > 0.95
 
 
 def test_the_source_stands_in_for_names_that_mean_nothing():

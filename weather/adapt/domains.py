@@ -12,7 +12,7 @@ import numpy as np
 from weather.data.collection import Collection, copies_of, prepare
 from weather.data.labels import PAPER_CLASSES, canonical
 from weather.data.layouts import read_listing
-from weather.data.listing import REASONS, Listing, Sample
+from weather.data.listing import IN_TARGET, REASONS, Listing, Sample
 from weather.data.splits import Split, source_split
 from weather.data.unseen import was_seen
 from weather.errors import InputError
@@ -20,7 +20,6 @@ from weather.models.model import Model
 from weather.records.adapt import DomainCounts
 from weather.records.checkpoint import CheckpointInfo
 
-IN_TARGET = "duplicates-target"
 MAX_TARGET = 200_000  # every epoch's prediction for each is kept
 
 logger = logging.getLogger(__name__)
@@ -72,7 +71,7 @@ def list_domains(
 def list_for_model(
     classes: Sequence[str], sources: Sequence[Path], targets: Sequence[Path], tests: Sequence[Path]
 ) -> Listings:
-    """The classes are the model's. A label that is exactly one of them needs no alias: a model may know fog and haze."""
+    """The classes are the model's. A label that is one of them needs no alias: a model may know fog and haze."""
     names = {canonical(name): name for name in classes} | {name.lower(): name for name in classes}
     listings = _list(names, [read_listing(path).labelled() for path in sources], targets, tests)
     if listings.source:
@@ -91,7 +90,7 @@ def prepare_domains(listings: Listings, out: Path, size: int, skip_bad: bool, gr
     decode = partial(prepare, out=out, size=size, skip_bad=skip_bad, grouping=grouping)
     source, target = decode(listings.source), decode(listings.target)
     _check_target_size(len(target))
-    split = source_split(source, copies_of(source, target), IN_TARGET)
+    split = source_split(source, _in_target(source, target), IN_TARGET)
     logger.info(split.describe())
     test = _target_test(decode(listings.test), source.classes, split, target) if listings.test else None
     if test and (test.labels < 0).all():
@@ -108,7 +107,7 @@ def prepare_for_model(model: Model, listings: Listings, out: Path, skip_bad: boo
     if listings.source:
         source = decode(listings.source)
         names = np.where(source.left_out == "", "train", source.left_out)
-        names[copies_of(source, target) & (names == "train")] = IN_TARGET
+        names[_in_target(source, target) & (names == "train")] = IN_TARGET
         split = Split(source, "all for training", names)
         logger.info(split.describe())
         if len(np.unique(source.labels[split["train"]])) < len(model.classes):
@@ -179,6 +178,11 @@ def _pool(role: str, parts: Sequence[Listing], names: Mapping[str, str]) -> tupl
 def _check_target_size(images: int) -> None:
     if not 2 <= images <= MAX_TARGET:
         raise InputError(f"The target must have from 2 to {MAX_TARGET:,} readable images, not {images:,}.")
+
+
+def _in_target(source: Collection, target: Collection) -> np.ndarray:
+    """The search for copies reads labels, and the target's must not decide what is trained on."""
+    return copies_of(source, replace(target, samples=[replace(sample, label="") for sample in target.samples]))
 
 
 def _target_test(

@@ -54,7 +54,7 @@ def shared_settings(domains: Domains, config: AdaptConfig) -> dict[str, object]:
 
 
 def freeze_domains(folder: Path, domains: Domains, config: AdaptConfig, model: Model | None = None) -> Store:
-    """From here on, the folder takes only work on the same images and settings, and on the same model if one is given."""
+    """From here on, the folder takes only work on the same images and settings, and on the same given model."""
     conditions = domains.split.conditions() if domains.split else {"data": "no --source"}
     conditions |= model.conditions() if model else {"weights": "trained here"}
     conditions |= {"target": digest(domains.target.ids)} | shared_settings(domains, config)

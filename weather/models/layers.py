@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,7 +12,7 @@ from torchvision import models
 
 from weather.attribution import exact_eval
 from weather.errors import InputError
-from weather.models.grids import measure_grid, possible_grids
+from weather.models.grids import Activation, find_grid, possible_grids
 from weather.models.wrappers import unwrapped
 
 Reshape = Callable[[Tensor], Tensor]
@@ -30,14 +30,13 @@ class Layers:
     other_heads: list[str] = field(default_factory=list)  # whose logits join the classifier's, as in a distilled DeiT
 
 
-@dataclass
+@dataclass(eq=False)
 class _Call:
     """One run of one submodule."""
 
     name: str
     module: nn.Module
-    output: Tensor | None  # None for anything but a floating-point tensor
-    is_channels_first: bool = False  # evidently so, with no need to measure
+    output: Tensor | None  # or the first of a tuple; None if that is no tensor
     gradient: Tensor | None = None  # of the logits; None if they do not depend on the output
 
 
@@ -45,8 +44,16 @@ class _CannotServe(Exception):
     """Why a layer gives no Grad-CAM map."""
 
 
+class _NoGrid(_CannotServe):
+    """The layer's shape could hold a grid, but its values lie in none."""
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the layer that was wanted."""
+
+
 def find_layers(network: nn.Module, x: Tensor, cam: str = "", classifier: str = "") -> Layers:
-    """The layers of a network from `as_logits`, on the CPU, for one real input x [1, C, H, W].
+    """The layers of a network from `as_logits`, on the CPU, for one input x [1, C, H, W].
 
     Grad-CAM's layer is by default the last that runs once and whose positions still reach the logits, an enclosing
     module before its parts. In a ResNet that is the last stage. In a transformer that classifies by its class token
@@ -55,13 +62,13 @@ def find_layers(network: nn.Module, x: Tensor, cam: str = "", classifier: str = 
     cam, classifier = name_of(network, cam or None, "layer"), name_of(network, classifier or None, "classifier")
     x = x.to(next(network.parameters()).dtype)
     with exact_eval(network, x.device):
-        calls, logits = _trace(network, x)
+        calls = _trace(network, x)
         cam, reshape = _named_cam(network, x, calls, cam) if cam else _default_cam(network, x, calls)
     if classifier:
         if not list(network.get_submodule(classifier).parameters()):
             raise InputError(f"The classifier {classifier!r} has no weights to redraw. Name the model's head.")
         return Layers(cam, reshape, classifier, _stages(network, calls))
-    classifier, *other_heads = _heads(network, calls, logits)
+    classifier, *other_heads = _heads(network, calls)
     return Layers(cam, reshape, classifier, _stages(network, calls), other_heads)
 
 
@@ -84,41 +91,46 @@ def _plain_names(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Modul
         yield from _plain_names(unwrapped(child), f"{prefix}{name}.")
 
 
-def _trace(network: nn.Module, x: Tensor) -> tuple[list[_Call], Tensor]:
-    """Every call of a submodule in one pass, in the order in which they return; and the logits."""
+def _trace(network: nn.Module, x: Tensor) -> list[_Call]:
+    """Every call of a submodule in one pass, in the order in which they return."""
     calls: list[_Call] = []
-    sides: set[torch.Size] = set()  # of the feature maps so far
 
-    def record(name: str, module: nn.Module, _inputs: object, output: object) -> Tensor | None:
-        if not isinstance(output, Tensor) or not output.is_floating_point():
+    def record(name: str, module: nn.Module, _inputs: object, output: object) -> object:
+        tensor = _first(output)
+        if not isinstance(tensor, Tensor):
             calls.append(_Call(name, module, None))
-            return None
-        if isinstance(module, _CHANNELS_FIRST) and output.ndim == 4:
-            sides.add(output.shape[2:])
-        is_evident = isinstance(module, _CHANNELS_FIRST) or output.shape[1:3] not in sides
-        calls.append(_Call(name, module, output, is_evident and output.shape[2:] in sides and len(output) == 1))
-        return output.clone()  # an in-place operation that follows must not change what was recorded
+            return output
+        calls.append(_Call(name, module, tensor))
+        clone = tensor.clone()  # an in-place operation that follows must not change what was recorded
+        return (clone, *output[1:]) if type(output) is tuple else clone
 
-    with ExitStack() as hooks:
+    with ExitStack() as undo:
+        for parameter in network.parameters():  # so that only what depends on the image requires a gradient
+            undo.callback(parameter.requires_grad_, parameter.requires_grad)
+            parameter.requires_grad_(False)
         for name, module in network.named_modules():
             if name and not isinstance(module, torch.jit.ScriptModule):
-                hooks.enter_context(module.register_forward_hook(partial(record, name)))
+                undo.enter_context(module.register_forward_hook(partial(record, name)))
         try:
-            logits = network(x.detach().clone().requires_grad_().clone())
-            _add_gradients(calls, logits)
+            _add_gradients(calls, network(x.detach().clone().requires_grad_().clone()))
         except RuntimeError as error:
             raise InputError(
                 f"No gradient can be taken through the model ({error}). Explanations need one: take any "
                 "torch.no_grad(), detach() or NumPy step out of its forward pass."
             ) from error
-    return calls, logits
+    return calls
+
+
+def _first(output: object) -> object:
+    """What `grad_cam` takes of a layer's output."""
+    return output[0] if type(output) is tuple and output else output
 
 
 def _add_gradients(calls: list[_Call], logits: Tensor) -> None:
     tracked = [(call, call.output) for call in calls if call.output is not None and call.output.requires_grad]
     mixture = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0))  # a plain sum could cancel
     outputs = [output for _, output in tracked]
-    gradients = torch.autograd.grad((logits * mixture).sum(), outputs, allow_unused=True)
+    gradients = torch.autograd.grad((logits * mixture).sum(), [logits, *outputs], allow_unused=True)[1:]
     for (call, _), gradient in zip(tracked, gradients, strict=True):
         call.gradient = gradient
 
@@ -127,12 +139,20 @@ def _default_cam(network: nn.Module, x: Tensor, calls: list[_Call]) -> tuple[str
     runs = Counter(call.name for call in calls)
     # Keys and values each carry only a part of what attention reads from the patches.
     projections = tuple(f"{call.name}." for call in calls if hasattr(call.module, "in_features"))
-    for call in reversed(calls):
-        is_one_cell = call.output is not None and call.output.shape[2:] == (1, 1)
-        if runs[call.name] > 1 or is_one_cell or f"{call.name}.".startswith(projections):
-            continue
+    candidates = [
+        call
+        for call in reversed(calls)
+        if runs[call.name] == 1 and not f"{call.name}.".startswith(projections)
+        if call.output is not None and call.output.shape[2:] != (1, 1)
+    ]
+    while candidates:
+        call = candidates.pop(0)
         try:
-            return call.name, _reshape_for(network, x, call)
+            return call.name, _reshape_for(network, x, calls, call)
+        except _NoGrid:
+            # This block's parts may be side branches, so the layers before it come first.
+            if type(call.module) is not nn.Sequential:
+                candidates.sort(key=lambda other: other.name.startswith(f"{call.name}."))
         except _CannotServe:
             continue
     raise InputError(
@@ -147,7 +167,7 @@ def _named_cam(network: nn.Module, x: Tensor, calls: list[_Call], name: str) -> 
     try:
         if len(runs) != 1:
             raise _CannotServe(f"it must run once in a forward pass, and it ran {len(runs)} times")
-        return name, _reshape_for(network, x, runs[0])
+        return name, _reshape_for(network, x, calls, runs[0])
     except _CannotServe as reason:
         default, _ = _default_cam(network, x, calls)
         raise InputError(
@@ -155,54 +175,79 @@ def _named_cam(network: nn.Module, x: Tensor, calls: list[_Call], name: str) -> 
         ) from None
 
 
-def _reshape_for(network: nn.Module, x: Tensor, call: _Call) -> Reshape | None:
+def _reshape_for(network: nn.Module, x: Tensor, calls: list[_Call], call: _Call) -> Reshape | None:
     if call.output is None:
-        raise _CannotServe("its output is not one tensor")
+        raise _CannotServe("its output is no tensor")
     if call.gradient is None:
         raise _CannotServe("the logits do not depend on its output")
     if isinstance(call.module, _GLOBAL_POOLS):
         raise _CannotServe("it pools the feature maps")
-    if call.is_channels_first:
+    shape, so_far = call.output.shape, calls[: calls.index(call) + 1]
+    grids = possible_grids(shape, x.shape)
+    has_sides_of_maps = len(shape) == 4 and shape[0] == 1 and shape[2:] in _sides_of_maps(so_far)
+    if has_sides_of_maps and (isinstance(call.module, _CHANNELS_FIRST) or all(g.channel_axis == 1 for g in grids)):
         return None
-    shape = list(call.output.shape)
-    grids = possible_grids(call.output.shape, x.shape)
     if not grids:
-        raise _CannotServe(f"its output {shape} is neither feature maps nor the tokens of one whole image")
+        raise _CannotServe(f"its output {list(shape)} is neither feature maps nor the tokens of one whole image")
     # Measuring takes a dozen passes, so first rule out a layer of which only a class token or two is read.
     if not any(_is_read(grid(call.gradient)) for grid in grids):
         raise _CannotServe("its patches no longer reach the logits")
-    grid = measure_grid(partial(_output_of, network, call.module), x, grids)
+    *earlier, layer = _activations(network, so_far)
+    grid = find_grid(layer, earlier, x)
     if grid is None:
-        raise _CannotServe(f"its output {shape} does not follow the image's rows and columns")
+        if has_sides_of_maps:  # nothing speaks against the usual layout; a ReLU may be shut for this image
+            return None
+        raise _NoGrid(f"its output {list(shape)} does not follow the image's rows and columns")
     if not _is_read(grid(call.gradient)):
         raise _CannotServe("its patches no longer reach the logits")
-    return None if call.output.ndim == 4 and grid.channel_axis == 1 else grid
+    return None if len(shape) == 4 and grid.channel_axis == 1 else grid
+
+
+def _sides_of_maps(calls: list[_Call]) -> set[torch.Size]:
+    outputs = [call.output for call in calls if isinstance(call.module, _CHANNELS_FIRST)]
+    return {output.shape[2:] for output in outputs if output is not None}
 
 
 def _is_read(gradient: Tensor) -> bool:
-    """Whether a gradient [1, C, h, w] reaches more positions than a class and a distillation token could explain."""
-    return int(gradient[0].any(dim=0).sum()) > 2
+    """Whether a gradient [1, C, h, w] reaches more than a class and a distillation token, along either axis."""
+    reached = gradient[0].flatten(1) != 0
+    return int(reached.any(dim=0).sum()) > 2 and int(reached.any(dim=1).sum()) >= min(3, len(reached))
 
 
-def _output_of(network: nn.Module, layer: nn.Module, x: Tensor) -> Tensor:
-    outputs: list[Tensor] = []
-    with torch.no_grad(), layer.register_forward_hook(lambda _module, _inputs, output: outputs.append(output.clone())):
+def _activations(network: nn.Module, calls: list[_Call]) -> list[Activation]:
+    """Those that depend on the image, unlike a position embedding."""
+    runs: Counter[str] = Counter()
+    activations = []
+    for call in calls:
+        runs[call.name] += 1
+        if call.output is not None and call.output.requires_grad:
+            recompute = partial(_output_of, network, call.module, runs[call.name])
+            activations.append(Activation(call.output.detach(), recompute))
+    return activations
+
+
+def _output_of(network: nn.Module, layer: nn.Module, run: int, x: Tensor) -> Tensor:
+    """What `layer` gives the `run`-th time that it runs. The rest of the network is not computed."""
+    outputs: list = []
+
+    def keep(_module: nn.Module, _inputs: object, output: object) -> None:
+        outputs.append(_first(output))
+        if len(outputs) == run:
+            raise _Reached
+
+    with torch.no_grad(), layer.register_forward_hook(keep), suppress(_Reached):
         network(x.clone())
-    return outputs[0]
+    return outputs[-1]
 
 
-def _heads(network: nn.Module, calls: list[_Call], logits: Tensor) -> list[str]:
+def _heads(network: nn.Module, calls: list[_Call]) -> list[str]:
     """The classifier, and then any other layer whose logits are added to its own."""
     weighted = [call for call in calls if _has_matrix(call.module) and call.gradient is not None]
     if not weighted:
         raise InputError("The model has no layer with weights that could be its classifier. Name one as `classifier`.")
     last = weighted[-1]
     head = _whole_head(network, last.name, weighted)
-    others = [
-        call.name
-        for call in weighted
-        if not f"{call.name}.".startswith(f"{head}.") and _is_twin(call, last) and call.output.shape == logits.shape
-    ]
+    others = [call.name for call in weighted if not f"{call.name}.".startswith(f"{head}.") and _is_twin(call, last)]
     return [head, *others]
 
 
@@ -238,8 +283,9 @@ def _stages(network: nn.Module, calls: list[_Call]) -> list[str]:
         return [f"{name}.{part}".lstrip(".") for part, child in children if list(child.parameters())]
 
     def last_run(name: str) -> int:
-        return max((i for i, call in enumerate(calls) if f"{call.name}.".startswith(f"{name}.")), default=-1)
+        return max((i for i, call in enumerate(used) if f"{call.name}.".startswith(f"{name}.")), default=-1)
 
+    used = [call for call in calls if call.gradient is not None]  # unlike an auxiliary head
     names = weighted_parts("")
     if len(names) <= 2:  # a trunk and a head: the trunk's own parts are the stages
         names = [part for name in names for part in weighted_parts(name) or [name]]
