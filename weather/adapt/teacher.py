@@ -3,7 +3,7 @@
 Each image is scored against the class names, as far as the source's labels bear them out, and otherwise against the
 source's images; the unadapted model adds its opinion, and the nearest neighbours vote. The target's mean is removed
 only as far as its spread between the classes shows that it holds several. The unadapted model is kept if the target
-looks like one class, or if that model's classes already follow the neighbours as well as the teacher's do.
+looks like one class, or if that model's classes already follow the neighbours nearly as well as the teacher's do.
 """
 
 from typing import NamedTuple
@@ -19,7 +19,8 @@ DOMINANT = 0.6  # the share of the target from which its commonest class may be 
 MODEL_WEIGHT = 0.3  # of the unadapted model's opinion, beside 1 for the vision-language model's
 SHARPNESS = 3  # the standard deviation that opinions are given, as logits
 NEIGHBOURS, REACH = 10, 0.7  # how many vote, and their part of an image's probabilities
-RARE = 2 / 3  # of an even share: a rarer class is helped no further, since it may be absent
+EVENING = 3 / 2  # the most by which a class's votes are raised or lowered: it may be absent, or truly common
+CONSISTENT = 3 / 4  # of the teacher's modularity, which is flattered by sharing its embeddings with the neighbours
 SHRINKAGE = 0.9  # of the source's covariance, which few images estimate
 
 
@@ -56,15 +57,15 @@ def teach(embedded: Embedded, own_logits: np.ndarray) -> Teaching:
     opinion = _scaled(image_by_image, centring) + MODEL_WEIGHT * _scaled(own_logits, centring)
     neighbours = nearest_neighbours(target)
     votes = _vote(softmax(SHARPNESS * opinion / (1 + MODEL_WEIGHT), axis=1), neighbours)
-    shares = (votes.mean(axis=0) * len(names)).clip(min=RARE)  # 1 for a class with an even share
+    shares = (votes.mean(axis=0) * len(names)).clip(1 / EVENING, EVENING)  # 1 for a class with an even share
     labels = (votes / shares**centring).argmax(axis=1)
 
     counts = np.bincount(image_by_image.argmax(axis=1))
     may_be_one_class = centring < 1 and counts.max() >= DOMINANT * len(target)
     if may_be_one_class and np.sum(own == counts.argmax()) >= np.sum(labels == counts.argmax()):
         return keep("the target may be of one class, which the model names more often than the teacher would")
-    if modularity(own, neighbours) >= modularity(opinion.argmax(axis=1), neighbours):
-        return keep("the model already gives similar images the same class as consistently as the teacher does")
+    if modularity(own, neighbours) >= CONSISTENT * modularity(_scaled(image_by_image, 1).argmax(axis=1), neighbours):
+        return keep("the model already gives similar images one class nearly as consistently as the teacher does")
     return Teaching(labels=labels, names=trust, centring=centring, keeps="")
 
 
