@@ -1,6 +1,7 @@
 """Weather-aware domain adaptation: "Weather-Aware Domain Adaptation for Street-View Weather Recognition".
 
-With --source and --target the defaults are the paper's protocol, except that target labels only score the result.
+With --source and --target the defaults are the paper's protocol, except that target labels only score the result,
+and for the four adversarial settings below.
 Without them, a small preset runs on generated scenes. With --checkpoint, a model of your own is adapted.
 """
 
@@ -127,10 +128,10 @@ def parse_options(argv: list[str] | None) -> argparse.Namespace:
     options.add_fits(parser, "--backbones")
     add("--methods", nargs="+", choices=ADAPTATION_METHODS, metavar="METHOD", help=", ".join(ADAPTATION_METHODS))
     add("--adapt-epochs", type=options.whole(1, 10_000), metavar="N", help="epochs of adaptation (30)")
-    add("--adapt-rate", type=options.positive, metavar="RATE", help="Adam's, for the adversarial methods (5e-5)")
-    add("--adapt-momentum", type=fraction, metavar="BETA", help="Adam's first beta there (0; the paper's is 0.9)")
-    add("--discriminator-steps", type=options.whole(1, 100), metavar="N", help="to each of the encoder's (5; 1)")
-    add("--confidence", type=fraction, metavar="P", help="the least at which a target image trains the encoder (0.8)")
+    add("--adapt-rate", type=options.positive, metavar="RATE", help="Adam's, for the adversarial methods (2e-5)")
+    add("--adapt-momentum", type=fraction, metavar="BETA", help="Adam's first beta there (0)")
+    add("--discriminator-steps", type=options.whole(1, 100), metavar="N", help="to each of the encoder's (5)")
+    add("--confidence", type=fraction, metavar="P", help="the least at which a target image trains the encoder (0)")
     add("--condition-on", choices=["probabilities", "logits"], help="what the discriminator sees of the prediction")
     add("--select", choices=["label-free", "oracle"], help="oracle is the paper's protocol, which uses target labels")
     add("--teacher", metavar="HUB_ID|FOLDER", help=f"the SigLIP or CLIP model that labels the target ({TEACHER})")
