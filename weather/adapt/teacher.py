@@ -20,7 +20,7 @@ MODEL_WEIGHT = 0.3  # of the unadapted model's opinion, beside 1 for the vision-
 SHARPNESS = 3  # the standard deviation that opinions are given, as logits
 NEIGHBOURS, REACH = 10, 0.7  # how many vote, and their part of an image's probabilities
 EVENING = 3 / 2  # the most by which a class's votes are raised or lowered: it may be absent, or truly common
-CONSISTENT = 3 / 4  # of the teacher's modularity, which is flattered by sharing its embeddings with the neighbours
+LEAD = 0.1  # in modularity, which the teacher needs since the neighbours come from its own embeddings
 SHRINKAGE = 0.9  # of the source's covariance, which few images estimate
 
 
@@ -64,7 +64,7 @@ def teach(embedded: Embedded, own_logits: np.ndarray) -> Teaching:
     may_be_one_class = centring < 1 and counts.max() >= DOMINANT * len(target)
     if may_be_one_class and np.sum(own == counts.argmax()) >= np.sum(labels == counts.argmax()):
         return keep("the target may be of one class, which the model names more often than the teacher would")
-    if modularity(own, neighbours) >= CONSISTENT * modularity(_scaled(image_by_image, 1).argmax(axis=1), neighbours):
+    if modularity(own, neighbours) + LEAD >= modularity(_scaled(image_by_image, 1).argmax(axis=1), neighbours):
         return keep("the model already gives similar images one class nearly as consistently as the teacher does")
     return Teaching(labels=labels, names=trust, centring=centring, keeps="")
 
