@@ -69,7 +69,7 @@ def test_one_class_that_varies_along_the_names_keeps_a_model_that_favours_it():
 @pytest.mark.parametrize("counts", [[240, 30, 30], [150, 150, 0]])
 def test_no_balance_is_forced_on_a_skewed_target(counts):
     _, accuracy, unadapted = taught(counts)
-    assert unadapted < 0.7 and accuracy > 0.95
+    assert unadapted < 0.7 and accuracy > 0.99
 
 
 def test_a_model_that_is_better_than_the_names_is_kept():
