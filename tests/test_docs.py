@@ -6,15 +6,20 @@ import shutil
 from functools import partial
 
 import pytest
+import torch
+import torchvision
 from conftest import ROOT, TINY, TINY_AUDIT, run, write_tree
-from weather.audit.classifier import Classifier
+from tiny_teacher import write_tiny_teacher
 
 import run_adda
 import run_holdout
 import run_internal
 import run_xai
 import weather
-from weather.__main__ import main
+from weather.classifier import Classifier
+from weather.cli.main import main
+
+pytestmark = pytest.mark.usefixtures("shortcuts")
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 DEMO = ["--demo-frames", 621]
@@ -22,10 +27,7 @@ PROGRAMS = {
     "run_internal.py": (run_internal.main, [*TINY, "--models", "resnet18", "--seeds", 42, *DEMO]),
     "run_holdout.py": (run_holdout.main, [*TINY, "--seeds", 42, *DEMO]),
     "run_xai.py": (run_xai.main, [*TINY, *TINY_AUDIT, *DEMO]),
-    "run_adda.py": (
-        run_adda.main,
-        [*TINY, "--backbones", "resnet18", "--seeds", 42, "--adapt-epochs", 1, "--demo-frames", 25],
-    ),
+    "run_adda.py": (run_adda.main, [*TINY, "--backbones", "resnet18", "--seeds", 42, "--demo-frames", 25]),
 }
 FIVE = ["sunny", "foggy", "rainy", "sandstorm", "snowy"]
 STAND_INS = {
@@ -45,10 +47,12 @@ STAND_INS = {
 
 
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory, photos, state_dict):
+def examples(shortcuts, tmp_path_factory, photos):
     root = tmp_path_factory.mktemp("docs")
     shutil.copytree(photos, root / "photos")
-    shutil.copy(state_dict, root)
+    torch.manual_seed(0)
+    torch.save(torchvision.models.get_model("resnet18", num_classes=3).state_dict(), root / "model.pt")
+    write_tiny_teacher(root / "teacher")
     for seed, (folder, classes) in enumerate(STAND_INS.items(), 1):
         write_tree(root / folder, classes, each=4, seed=seed)
     return root
@@ -58,16 +62,25 @@ def run_command(line):
     words = shlex.split(line.rpartition("&& ")[2], comments=True)
     if words[0] == "pytest":
         assert line in (ROOT / ".ci/run").read_text()
+    elif words[:2] == ["weather", "check"]:
+        with pytest.raises(SystemExit, match="1"):  # the stand-in model has learnt nothing
+            run(main, *words[1:], "--size", 32, "--require", "accuracy=0.99")
     elif words[0] == "weather":
-        run(main, *words[1:], *["--size", 32, "--nodes", 2] * (words[1] == "explain"))
+        run(main, *words[1:], *(["--size", 32, "--nodes", 2] if words[1] == "explain" else []))
     else:
         program, smaller = PROGRAMS[words[1]]
-        run(program, *words[2:], *(["--size", 32, *TINY_AUDIT] if "--checkpoint" in words else smaller))
+        if "--checkpoint" in words:
+            smaller = ["--size", 32, *(TINY_AUDIT if words[1] == "run_xai.py" else [])]
+        if words[1] == "run_adda.py":
+            smaller = [*smaller, "--teacher", "teacher", "--adapt-epochs", 1]
+        run(program, *words[2:], *smaller)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
-def test_examples(page, desk, quick, monkeypatch):
+def test_examples(page, examples, quick, tmp_path, monkeypatch):
+    desk = shutil.copytree(examples, tmp_path / "desk")
     monkeypatch.chdir(desk)
+    monkeypatch.setattr(torchvision.models, "resnet18", partial(torchvision.models.get_model, "resnet18"))
     monkeypatch.setattr(
         weather, "audit_model", partial(weather.audit_model, nodes=[2], per_class=1, max_errors=1), False
     )
@@ -80,7 +93,9 @@ def test_examples(page, desk, quick, monkeypatch):
         elif kind == "sh":
             for line in code.splitlines():
                 run_command(line)
-        else:
+        elif kind == "yaml":
+            run_command(re.search(r"weather check .*\n.*", code)[0])
+        elif kind != "text":
             name = kind.removeprefix("csv title=")
             (desk / name).write_text(code)
             if code.startswith("path,"):

@@ -58,6 +58,7 @@ def check_model(
     listing, runtime = list_labelled(Path(data)), choose_runtime(device, accelerate)
     preprocessing = preprocess or Preprocessing(size, "square", tuple(mean), tuple(std))
     opened = from_module(model, class_names or listing.class_order(), preprocessing, runtime)
+    other: Model | None
     if isinstance(against, nn.Module):
         other = from_module(against, opened.classes, preprocessing, runtime)
     else:

@@ -181,5 +181,5 @@ OWN_MODEL = AdaptConfig(seeds=(42,), adapt_epochs=8)  # for `run_adda.py --check
 
 # The demo is the same code under a preset that fits a few minutes on two cores.
 DEMO_CLASSIFY = ClassifyConfig(models=("resnet18",), seeds=(42, 43), epochs=3, batch=32, size=96)
-DEMO_AUDIT = AuditConfig(per_class=1, max_errors=4, nodes=(32, 64, 128, 256, 512, 1024))
+DEMO_AUDIT = AuditConfig(per_class=1, max_errors=4, nodes=(32, 64, 128, 256))
 DEMO_ADAPT = AdaptConfig(backbones=("resnet18",), seeds=(42, 43), size=96, epochs=4, adapt_epochs=3, batch=32)

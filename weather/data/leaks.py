@@ -13,7 +13,7 @@ from weather.data.collection import UNSEEN_SIZE, Collection, default_rule, prepa
 from weather.data.copies.links import flat_frames, hash_links
 from weather.data.folders import SplitFolders
 from weather.data.groups import PAPER, STRICT, Grouping, connected, known_links
-from weather.data.labels import canonical
+from weather.data.labels import canonical, is_condition
 from weather.data.layouts import OUTSIDE_LAYOUT, read_listing
 from weather.data.listing import REASONS, VIDEOS, Listing, Sample
 from weather.errors import InputError
@@ -67,11 +67,13 @@ def _sets(listing: Listing, alone: bool) -> list[str]:
         places = SplitFolders(source, [sample.path for sample in samples])
         splits = [places[sample.path].split if sample.split in REASONS else sample.split for sample in samples]
     has_splits, has_folders = any(splits), any(sample.folder for sample in samples)
+    # Other names, such as town1, only look like classes.
+    are_classes = all(map(is_condition, {sample.label for sample in samples}))
 
     def part(sample: Sample, split: str) -> str:
         if has_splits:
             return split or posixpath.dirname(sample.path)
-        if not alone:
+        if not alone or (are_classes and not has_folders):
             return ""
         return sample.folder if has_folders else posixpath.dirname(sample.path)
 

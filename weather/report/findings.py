@@ -33,11 +33,12 @@ def findings(classified: Mapping[str, ClassifyResults], audit: AuditResults | No
     answers = [_masking(name, every_fill(audit, method)) for method, name in METHOD_NAMES.items()]
     yield Finding(question, "\n".join(answers), f"fills-{HEADLINE_CELLS}")
 
-    failed = sum(len(row.failed) for row in audit.integration)
+    # After a reset the logit barely moves, so that its tolerance is far tighter. Table 3 has those integrations too.
+    trained = [row for row in audit.integration if row.weights == "trained"]
+    failed, total = sum(len(row.failed) for row in trained), sum(row.cases for row in trained)
     if failed:
-        total = sum(row.cases for row in audit.integration)
         answer = f"In {total - failed} of {total} integrations. The others missed the tolerance, and are flagged."
-        yield Finding("Is Integrated Gradients numerically complete?", answer, "table-3")
+        yield Finding("Is Integrated Gradients numerically complete for this model?", answer, "table-3")
 
 
 def colour_finding(section: str, results: ClassifyResults) -> Finding:
