@@ -159,7 +159,9 @@ def test_a_stamp_is_caught_with_its_class_and_place_only_if_the_model_uses_it(ch
     first = record["shortcut"]["shortcuts"][0]
     assert record["verdict"] == "fail" and (first["label"], first["proven"]) == ("rain", True)
     assert min(first["box"]) > 0.6 and "bottom right" in record["shortcut"]["summary"]
-    assert checked(tint, marked, "honest")["shortcut"]["status"] == "pass"
+    assert first["is_mark"] and first["turned"]["mean"] == 1  # the quarter without a stamp gave no part
+    honest = checked(tint, marked, "honest")["shortcut"]
+    assert honest["status"] == "pass" and "a mark that the model does not follow" in honest["summary"]
 
 
 def test_a_cue_that_works_anywhere_is_no_shortcut(checked, tmp_path):
