@@ -1,7 +1,7 @@
 """Weather-aware domain adaptation: "Weather-Aware Domain Adaptation for Street-View Weather Recognition".
 
 With --source and --target the defaults are the paper's protocol, except that target labels only score the result,
-and for the four adversarial settings below.
+and for --adapt-momentum, --discriminator-steps and --confidence.
 Without them, a small preset runs on generated scenes. With --checkpoint, a model of your own is adapted.
 """
 
@@ -128,7 +128,7 @@ def parse_options(argv: list[str] | None) -> argparse.Namespace:
     options.add_fits(parser, "--backbones")
     add("--methods", nargs="+", choices=ADAPTATION_METHODS, metavar="METHOD", help=", ".join(ADAPTATION_METHODS))
     add("--adapt-epochs", type=options.whole(1, 10_000), metavar="N", help="epochs of adaptation (30)")
-    add("--adapt-rate", type=options.positive, metavar="RATE", help="Adam's, for the adversarial methods (2e-5)")
+    add("--adapt-rate", type=options.positive, metavar="RATE", help="Adam's, for the adversarial methods (5e-5)")
     add("--adapt-momentum", type=fraction, metavar="BETA", help="Adam's first beta there (0)")
     add("--discriminator-steps", type=options.whole(1, 100), metavar="N", help="to each of the encoder's (5)")
     add("--confidence", type=fraction, metavar="P", help="the least at which a target image trains the encoder (0)")

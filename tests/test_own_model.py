@@ -157,7 +157,7 @@ def test_a_transformer_is_adapted_by_every_method_and_comes_back_as_a_folder(des
     assert predicted(tmp_path, "auto") != predicted(tmp_path, "source-only") and predicted(tmp_path, "wa-adda")
 
 
-def test_a_checkpoint_of_ours_comes_back_as_one_and_is_not_scored_on_what_it_has_seen(desk, photos, tmp_path, monkeypatch):
+def test_a_checkpoint_of_ours_comes_back_and_is_not_scored_on_what_it_has_seen(desk, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(ours, "RATE", 3e-4)
     monkeypatch.setattr(run_adda, "write_report", lambda *_: None)
     fit = ["--source", photos, "--target", desk / "target", "--backbones", "resnet18", "--seeds", 1, "--size", 32]

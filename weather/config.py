@@ -138,7 +138,7 @@ ADAPTATION_METHODS = ("source-only", *ADVERSARIAL, "adabn", "self-training", "au
 
 @dataclass(frozen=True)
 class AdaptConfig:
-    """The second paper, except that no target label is used unless `select` is "oracle", and the optimiser's settings."""
+    """The second paper, except where noted, and that no target label is used unless `select` is "oracle"."""
 
     backbones: tuple[str, ...] = ("resnet50", "efficientnet_b0", "vgg16_bn", "densenet121")
     methods: tuple[str, ...] = ("source-only", "adda", "wa-adda", "auto")
@@ -151,8 +151,8 @@ class AdaptConfig:
     batch: int = 64
     select: str = "label-free"
     teacher: str = TEACHER
-    adapt_rate: float = 2e-5  # at the authors' 5e-5, accuracy swings from epoch to epoch
-    # With Adam's usual momentum of 0.9 and one step each, as in the paper, the encoder outruns the discriminator.
+    adapt_rate: float = 5e-5
+    # With Adam's usual momentum of 0.9 and one step each, the encoder outruns the discriminator.
     adapt_momentum: float = 0.0
     discriminator_steps: int = 5  # to each of the encoder's
     adversarial_weight: float = 0.2

@@ -48,6 +48,8 @@ def _paragraphs(results: AdaptResults) -> list[str]:
             "Oracle protocol: target labels weighted the target's classes and chose each epoch, as in the paper. These "
             "scores are not those of unsupervised adaptation."
         )
+    elif results.decision:
+        protocol = "No target label touched a weight. Those of --target only score, and those of --target-test decide."
     else:
         protocol = "No target label touched a weight or a choice. Labels, where given, only score the result."
     paragraphs, populations = [protocol], results.populations
