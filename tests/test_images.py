@@ -170,8 +170,8 @@ def test_transparency_lies_over_white(tmp_path):
 def test_opaque_rgba_has_the_digest_of_its_rgb_twin(tmp_path):
     put(tmp_path / "data/fog/a.png", scene(0))
     put(tmp_path / "data/fog/b.png", scene(0).convert("RGBA"))
-    facts = collection(tmp_path / "data", tmp_path / "out").facts
-    assert len(set(facts["rgb_digest"])) == 1 and len(set(facts["file_digest"])) == 2
+    data = collection(tmp_path / "data", tmp_path / "out")
+    assert len(set(data.facts.rgb_digest)) == 1 and len(set(data.file_digests)) == 2
 
 
 def test_padding_keeps_the_aspect_ratio():
@@ -188,7 +188,7 @@ def test_every_unreadable_file_is_listed_at_once(tmp_path):
     with pytest.raises(InputError, match=r"(?s)3 of 9.*cut.jpg.*truncated.*empty.jpg.*is empty.*page.png.*--skip-bad"):
         collection(root, tmp_path / "out")
     data = collection(root, tmp_path / "out", skip_bad=True)
-    assert len(data) == 6 and list(data.summary()["unreadable"]) == ["fog/cut.jpg", "rain/empty.jpg", "snow/page.png"]
+    assert len(data) == 6 and list(data.summary().unreadable) == ["fog/cut.jpg", "rain/empty.jpg", "snow/page.png"]
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
