@@ -97,7 +97,8 @@ class Scenery:
                 outline = [(x - r, y), (x + r, y), (x, y + height * 0.35)]
             else:
                 middle, y = x + height * between(0.05, 0.2) * (-1) ** tier * (1.2 - rise), height * (0.5 + 0.42 * rise)
-                outline = [(middle + (r := height * between(0.15, 0.21)) * c, y + r * s) for c, s in CROWN]
+                radii = [height * between(0.15, 0.21) for _ in CROWN]
+                outline = [(middle + r * c, y + r * s) for r, (c, s) in zip(radii, CROWN, strict=True)]
             self.upright(outline, z, colour, VEGETATION, sun=rise)
 
     def lamp(self, x: float, side: int, z: float) -> None:

@@ -28,7 +28,8 @@ def pin_behaviour(
         now = _measure(model, data, indices, with_gradient)
         if not unit.is_done():
             unit.save(now)
-        elif changes := _changes(unit.load(), now):
+        changes = _changes(unit.load(), now)
+        if changes:
             raise store.conflict(changes)
 
     ranks.on_first(measure_and_compare)

@@ -1,6 +1,7 @@
 """Any classifier as a module that gives logits [N, classes], whose softmax is the classifier's own probabilities."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 
@@ -62,8 +63,9 @@ def check_classes(classes: Sequence[str]) -> None:
             f"A classifier needs at least two classes, not {classes!r}. "
             "For a model with 1 output, name the class of a low output and then that of a high one."
         )
-    if len(set(classes)) < len(classes):
-        raise InputError(f"The class names name a class twice: {', '.join(classes)}. Give one name for each output.")
+    repeated = [name for name, count in Counter(classes).items() if count > 1]
+    if repeated:
+        raise InputError(f"The class names name a class twice: {', '.join(repeated)}. Give one name for each output.")
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,7 @@ def verdict_of(results: CheckResults) -> Verdict:
             heading = TO_WEIGH if check.weak else OTHERS
         points[heading].append(Point(check.status, check.name, text))
     pool = results.pool
-    model = (
-        f"The {results.model} is right on {percent(pool.accuracy)}% of {pool.images:,} images from {results.data.name}."
-    )
+    model = f"The {results.model} is right on {percent(pool.accuracy)}% of {pool.images:,} images."
     if pool.excluded:
         model += f" They come from {pool.description}. Left out: {counted(pool.excluded)}."
     return Verdict(
