@@ -141,7 +141,7 @@ def test_leaks_that_flatter_fail_and_are_not_scored(checked, tmp_path, data):
     assert (record["leaks"]["status"], record["leaks"]["leaked"], record["pool"]["images"]) == ("fail", 33, 87)
     assert record["leaks"]["measures"]["flattery"]["mean"] == pytest.approx(96 / 120 - 63 / 87)
     assert sum(row["left_out"] != "" for row in rows(tmp_path / "out/check/predictions.csv")) == 33
-    assert checked(tint, test, train=write_tree(tmp_path / "other", seed=5))["leaks"]["status"] == "pass"
+    assert checked(tint, test, train=write_tree(tmp_path / "other", ["x", "y"], seed=5))["leaks"]["status"] == "pass"
 
 
 def test_leaks_across_a_given_split_are_found_without_train(checked, tmp_path, data):

@@ -82,9 +82,9 @@ def check_and_report(
     """What the function and the command share, once the models are open."""
     validate(config.require, has_other_model=other is not None)
     training = list_training(train) if train else None
-    for classes, listed in [(model.classes, listing), (model.classes, training), (other and other.classes, listing)]:
-        if classes and listed:
-            check_classes(listed, classes)
+    check_classes(listing, model.classes)
+    if other:
+        check_classes(listing, other.classes)
     with open_run(out):
         data = prepare(listing, out, *model.cached_as, skip_bad, grouping)
         # Of the training images only the fingerprints are needed, so their cache is of the smallest size.

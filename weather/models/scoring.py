@@ -22,8 +22,7 @@ UNKNOWN_CLASS = "of a class that the model lacks"
 logger = logging.getLogger(__name__)
 
 
-def match_classes(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
-    """The model's class for each of the data's labels: the same name, or failing that an alias of it."""
+def _same_or_alias(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
     aliases = {canonical(PRESETS.get(name, name)): name for name in classes}
     matched = {}
     for label in labels:
@@ -31,6 +30,12 @@ def match_classes(labels: Sequence[str], classes: Sequence[str]) -> dict[str, st
             matched[label] = label
         elif canonical(label) in aliases:
             matched[label] = aliases[canonical(label)]
+    return matched
+
+
+def match_classes(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
+    """The model's class for each of the data's labels: the same name, or failing that an alias of it."""
+    matched = _same_or_alias(labels, classes)
     unknown, unused = sorted(set(labels) - set(matched)), sorted(set(classes) - set(matched.values()))
     if unknown and unused:
         raise InputError(
@@ -47,7 +52,7 @@ def check_classes(listing: Listing, classes: Sequence[str]) -> None:
 
 def labels_for(model: Model, data: Collection) -> np.ndarray:
     """Each image's label as an index of the model's classes, or -1."""
-    index = {label: model.classes.index(name) for label, name in match_classes(data.classes, model.classes).items()}
+    index = {label: model.classes.index(name) for label, name in _same_or_alias(data.classes, model.classes).items()}
     return np.array([index.get(sample.label, -1) for sample in data.samples])
 
 
