@@ -102,7 +102,7 @@ def test_an_honest_model_passes_and_its_files_agree(checked, tmp_path):
 def test_a_model_at_chance_or_in_the_wrong_order_fails(checked, logits, words):
     record = checked(logits)
     assert record["verdict"] == record["accuracy"]["status"] == "fail" and words in record["accuracy"]["summary"]
-    assert record["labels"]["status"] == "undecided"
+    assert [record[name]["status"] for name in ("slices", "camera", "labels")] == ["undecided"] * 3
 
 
 def test_naming_the_commonest_class_is_no_better_than_chance(checked, tmp_path):
@@ -128,6 +128,15 @@ def test_the_worst_class_and_folder_are_named(checked, tmp_path):
     write_tree(tmp_path / "towns/town2", CLASSES[::-1], each=6, seed=1)
     record = checked(tint, tmp_path / "towns", "towns-out")
     assert "folder town2" in record["slices"]["summary"] and record["slices"]["weak"]
+
+
+def test_a_slice_that_trails_on_too_few_images_to_be_sure_does_not_pass(checked, tmp_path):
+    write_tree(tmp_path / "towns/town1", each=12)
+    town = write_tree(tmp_path / "towns/town2", each=2, seed=1)
+    min((town / "fog").iterdir()).rename(town / "rain/misfiled.png")
+    slices = checked(tint, tmp_path / "towns")["slices"]
+    assert "folder town2, right on 83%" in slices["summary"]
+    assert slices["status"] == "undecided" and not slices["weak"]
 
 
 def test_leaks_that_flatter_fail_and_are_not_scored(checked, tmp_path, data):

@@ -59,7 +59,7 @@ DETAIL: dict[str, Change] = {
 }
 
 
-def check_camera(evidence: Evidence) -> Outcome:
+def check_camera(evidence: Evidence, beats_chance: bool) -> Outcome:
     trial, inputs = evidence.trial, evidence.trial.model.inputs
     rows = np.arange(len(evidence.indices))[:MAX_IMAGES]  # in digest order, so a fair sample
     images, labels, groups, hits = (
@@ -110,7 +110,7 @@ def check_camera(evidence: Evidence) -> Outcome:
     ]
     check = Check(
         name="camera",
-        status=level_status(evidence.is_enough and (cost.mean or 0) < WEAK_COST),
+        status=level_status(evidence.is_enough and beats_chance and (cost.mean or 0) < WEAK_COST),
         summary=f"{summary}.",
         weak=is_weak,
         axis="accuracy, against that of the unchanged images",

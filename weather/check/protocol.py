@@ -48,17 +48,18 @@ def check(
 
     scores = pool_scores(data, pool, evidence.labels, evidence.predicted, model.classes)
     accuracy = check_accuracy(evidence, scores)
+    beats_chance = accuracy.check.status == "pass"  # a model that guesses has nothing to lose, in any slice or camera
     remembers = model.info is not None and model.info.seen_images is not None
     has_training_split = (given_split(data) == "train").any() and (given_split(data) == "test").any()
     outcomes = [
         accuracy,
-        check_slices(evidence),
+        check_slices(evidence, beats_chance),
         check_leaks(evidence, leaked, knows_training=bool(train or remembers or has_training_split)),
         check_shortcut(evidence),
         check_colour(evidence, *training_colours(evidence, train)),
-        check_camera(evidence),
+        check_camera(evidence, beats_chance),
         check_confidence(evidence, config.wanted_accuracy),
-        check_labels(evidence, beats_chance=accuracy.check.status == "pass"),
+        check_labels(evidence, beats_chance),
         check_against(evidence, rival) if rival else skipped("against", "No other model was given with --against."),
     ]
     checks = [outcome.check for outcome in outcomes]

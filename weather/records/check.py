@@ -50,7 +50,7 @@ class Suspect(Record, kw_only=True):
     label_probability: float
 
 
-class Check(Record, kw_only=True, omit_defaults=True):
+class Check(Record, kw_only=True):
     name: str
     status: Status
     summary: str  # one plain sentence
