@@ -110,7 +110,7 @@ def check_camera(evidence: Evidence, beats_chance: bool) -> Outcome:
     ]
     check = Check(
         name="camera",
-        status=level_status(evidence.is_enough and beats_chance and (cost.mean or 0) < WEAK_COST),
+        status=level_status(beats_chance and (cost.mean or 0) < WEAK_COST),
         summary=f"{summary}.",
         weak=is_weak,
         axis="accuracy, against that of the unchanged images",

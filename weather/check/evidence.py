@@ -92,14 +92,10 @@ class Evidence:
         """Whether there are enough different scenes for any check to pass."""
         return len(np.unique(self.groups)) >= MIN_GROUPS
 
-    def one_a_group(self, rows: np.ndarray) -> np.ndarray:
-        """The first of these rows from each group, in their order."""
-        return rows[np.sort(np.unique(self.groups[rows], return_index=True)[1])]
-
     def examples(self, heading: str, rows: np.ndarray) -> list["Picture"]:
         """The first few of these rows, each with its label and the model's answer."""
         pictures = []
-        for row in self.one_a_group(rows)[:SHOWN]:
+        for row in one_a_group(rows, self.groups)[:SHOWN]:
             i, answer = self.indices[row], f"{self.classes[self.predicted[row]]} {self.confidence[row]:.0%}"
             caption = f"{self.data.samples[i].path}: labelled {self.classes[self.labels[row]]}, predicted {answer}"
             pictures.append(Picture(heading, caption, self.trial.picture(self.trial.input(i))))
@@ -120,6 +116,11 @@ class Outcome:
 
     def __post_init__(self) -> None:
         self.check.examples = [Example(heading=shown.heading, caption=shown.caption) for shown in self.pictures]
+
+
+def one_a_group(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The first of these rows from each group, in their order."""
+    return rows[np.sort(np.unique(groups[rows], return_index=True)[1])]
 
 
 def skipped(name: str, why: str) -> Outcome:

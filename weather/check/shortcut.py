@@ -5,7 +5,7 @@ This is an experiment on the model and no score of it, so the data's training im
 
 import numpy as np
 
-from weather.check.evidence import Evidence, Outcome, Picture, Trial
+from weather.check.evidence import Evidence, Outcome, Picture, Trial, one_a_group
 from weather.check.giveaway import find_giveaway, turned_by_saving
 from weather.check.marks import mean_input
 from weather.check.transplant import HOSTS, SURE_SHARE, Proof, Sides, local_effects, pasted, prove, search
@@ -23,8 +23,7 @@ class Scenes:
         chosen = []
         for label in np.unique(trial.labels[usable]):
             images = usable[trial.labels[usable] == label]
-            firsts = np.sort(np.unique(trial.data.groups[images], return_index=True)[1])
-            chosen += images[firsts][:MOST_SCENES].tolist()
+            chosen += one_a_group(images, trial.data.groups)[:MOST_SCENES].tolist()
         self.images = np.random.default_rng(0).permutation(chosen)
         self.labels = trial.labels[self.images]
         self.hits = trial.logits("scenes", self.images, trial.input, self.images).argmax(axis=1) == self.labels

@@ -37,7 +37,7 @@ def check_slices(evidence: Evidence, beats_chance: bool) -> Outcome:
     summary += f"; no image of {', '.join(absent)} was scored." if absent else "."
     check = Check(
         name="slices",
-        status=level_status(evidence.is_enough and beats_chance and not trailing and not absent),
+        status=level_status(beats_chance and not trailing and not absent),
         summary=summary,
         weak=bool(weak),
         axis="accuracy, against that of all images",
