@@ -11,14 +11,8 @@ from weather.data.collection import prepare
 from weather.data.images import read_image
 from weather.data.layouts import read_listing
 from weather.data.splits import internal_split
-from weather.models.runtime import Runtime, choose_runtime
+from weather.models.runtime import choose_runtime
 from weather.models.weights import pretrained
-
-
-class Mixed(Runtime):
-    """Trains in mixed precision on a CPU too, which halves the time of these many fits."""
-
-    mixed_precision, training_precision = True, "mixed"
 
 
 @dataclass(frozen=True)
@@ -75,4 +69,4 @@ def fitted(case: Case, images: Path, out: Path, size: int, epochs: int) -> Path:
     folder = out / f"{case.data}-{case.name}"
     split = internal_split(prepare(read_listing(images).labelled(), folder, size, grouping="paper"))
     store = freeze_split(folder / "internal", split, config)
-    return fit_networks(store, split, pretrained(config.models, ()), config, Mixed(choose_runtime().device))[0].path
+    return fit_networks(store, split, pretrained(config.models, ()), config, choose_runtime())[0].path

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from weather import adversarial
-from weather.adapt.problem import Method, NewMethod, Problem, descend, unfrozen
+from weather.adapt.problem import Method, NewMethod, Problem, unfrozen
 from weather.config import ADVERSARIAL, AdaptConfig, Switches
 from weather.stats import class_weights
 
@@ -18,6 +18,8 @@ def adversarial_methods(config: AdaptConfig) -> dict[str, NewMethod]:
 
 class Adda(Method):
     """The encoder's last stage learns to fool a discriminator. Batch norm and the classifier stay frozen."""
+
+    trains = True
 
     def __init__(self, config: AdaptConfig, switches: Switches, problem: Problem, target_weights: Tensor) -> None:
         super().__init__(problem)
@@ -37,18 +39,17 @@ class Adda(Method):
 
     def train_epoch(self) -> None:
         for batch in self.problem.shuffled(self.config.batch):
-            with self.problem.runtime.training_step(self.stages.tail):
-                self.step(batch)
+            self.step(batch)
 
     def step(self, batch: np.ndarray) -> None:
         z = self.encode(batch)
         logits, weights = self.stages.head(z), self.target_weights[batch].to(z.device)
         for _ in range(self.config.discriminator_steps):
-            descend(self.discriminator_optimizer, self.discriminator_loss(z.detach(), logits, weights))
+            self.descend(self.discriminator_optimizer, self.discriminator_loss(z.detach(), logits, weights))
         gate = adversarial.confident(logits, self.config.confidence)
         if gate.any():
             losses = self.encoder_losses(batch[gate.cpu().numpy()], z[gate], logits[gate])
-            descend(self.encoder_optimizer, (weights[gate] * losses).mean())
+            self.descend(self.encoder_optimizer, (weights[gate] * losses).mean())
 
     def discriminator_loss(self, z: Tensor, logits: Tensor, weights: Tensor) -> Tensor:
         """Tell these target features from as many of the frozen source encoder's."""
@@ -71,7 +72,7 @@ class Adda(Method):
 
     def encode(self, batch: np.ndarray, strong: bool = False) -> Tensor:
         """z = M_t(x), for a random view of each target image."""
-        return self.stages.tail(self.problem.through_trunk(self.problem.view(self.problem.target, batch, strong)))
+        return self.features(self.problem.view(self.problem.target, batch, strong))
 
     def judge(self, z: Tensor, logits: Tensor) -> Tensor:
         """D([z, p]). The prediction is a condition, not a way to fool D: no gradient flows through it."""

@@ -60,6 +60,7 @@ def run_method(
             label_free_score=label_free,
             score=(label_free or 0) if oracle_labels is None else macro_accuracy(oracle_labels, predicted),
             collapsed=has_collapsed(predicted) or not logits.isfinite().all(),
+            precision=problem.runtime.training_precision(problem.network) if candidate.trains else None,
         )
         history.epochs.append(record)
         if select(history.epochs, rule) == epoch:

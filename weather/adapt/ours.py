@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from weather.adapt.problem import Images, Method, NewMethod, Problem, descend, unfrozen
+from weather.adapt.problem import Images, Method, NewMethod, Problem, unfrozen
 from weather.config import AdaptConfig
 from weather.models.inference import evaluate
 
@@ -52,6 +52,8 @@ class AdaBN(Method):
 class SelfTraining(Method):
     """The last stage and the head learn the teacher's labels, and rehearse the source's if there is one."""
 
+    trains = True
+
     def __init__(self, problem: Problem, epochs: int, batch: int) -> None:
         super().__init__(problem)
         self.epochs = 0 if problem.teacher_keeps else epochs
@@ -69,9 +71,8 @@ class SelfTraining(Method):
             if self.source_batch:
                 x_source, source_labels = self.draw(self.problem.source, self.source_batch)
                 x, labels = torch.cat([x, x_source]), torch.cat([labels, source_labels])
-            with self.problem.runtime.training_step(self.stages.tail):
-                logits = self.stages.head(self.stages.tail(self.problem.through_trunk(x)))
-                descend(self.optimizer, F.cross_entropy(logits, labels.to(x.device), label_smoothing=SMOOTHING))
+            logits = self.stages.head(self.features(x))
+            self.descend(self.optimizer, F.cross_entropy(logits, labels.to(x.device), label_smoothing=SMOOTHING))
             self.schedule.step()
 
     def draw(self, images: Images, count: int) -> tuple[Tensor, Tensor]:

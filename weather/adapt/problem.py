@@ -94,16 +94,29 @@ class Method:
     """A way to adapt, on its own copy of the model in eval mode. This one leaves the model as it is."""
 
     epochs = 0
+    trains = False  # whether it takes gradient steps
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.network = copy.deepcopy(problem.network).eval().requires_grad_(False)
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.stages = problem.split(self.network)
-        self.parts: dict[str, Stateful] = {"network": self.network}  # what a resumed run needs
+        self.scaler = problem.runtime.gradient_scaler()
+        self.parts: dict[str, Stateful] = {"network": self.network, "scaler": self.scaler}  # what a resumed run needs
 
     def train_epoch(self) -> None:
         """The unadapted model has no epochs."""
+
+    def features(self, x: Tensor) -> Tensor:
+        """The encoder's, for a training step. Only they are in mixed precision: the head and the losses are cheap."""
+        with self.problem.runtime.training_step(self.stages.tail):
+            return self.stages.tail(self.problem.through_trunk(x)).to(x.dtype)
+
+    def descend(self, optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+        optimizer.zero_grad()
+        self.scaler.scale(loss).backward(inputs=optimizer.param_groups[0]["params"])
+        self.scaler.step(optimizer)
+        self.scaler.update()
 
     def target_logits(self) -> Tensor:
         """As long as the trunk is the source's, its saved outputs serve."""
@@ -116,9 +129,3 @@ NewMethod = Callable[[Problem, Tensor], Method]  # from the problem, and each ta
 
 def unfrozen(weights: list[nn.Parameter]) -> list[Tensor]:
     return [weight.requires_grad_() for weight in weights]
-
-
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
-    optimizer.zero_grad()
-    loss.backward(inputs=optimizer.param_groups[0]["params"])
-    optimizer.step()

@@ -48,8 +48,7 @@ class VisionLanguageModel:
     @cached_property
     def inputs(self) -> Preprocessor:
         """Also moves the network to the device, which a run that finds its work done never needs."""
-        is_quicker = self.runtime.device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
-        dtype = torch.bfloat16 if is_quicker and self.runtime.accelerated else torch.float32
+        dtype = torch.bfloat16 if self.runtime.uses_bfloat16 else torch.float32
         self.network.to(dtype).to(self.runtime.device)
         return Standard(self.steps, self.runtime.device, dtype)
 

@@ -77,8 +77,7 @@ def train(
     name, device = result.path.stem if result else "Training", runtime.device
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = _optimizer(network, recipe)
-    autocast = torch.autocast(device.type, enabled=runtime.mixed_precision)
-    scaler = torch.amp.GradScaler(enabled=runtime.mixed_precision)
+    scaler = runtime.gradient_scaler()
     weights = torch.from_numpy(class_weights(task.labels[task.train])).to(device) if recipe.balance_classes else None
     history = History(Epoch)
     parts: dict[str, Stateful] = {"network": network, "optimizer": optimizer, "scaler": scaler, "history": history}
@@ -92,7 +91,7 @@ def train(
         with progress(title, len(task.train), "image") as bar:
             for batch in batches(task.train[torch.randperm(len(task.train)).numpy()], recipe.batch):
                 x = normalise(jitter(flip(to_rgb(task.images[batch], device)), recipe.jitter), task.preprocessing)
-                with autocast, runtime.training_step(network):
+                with runtime.training_step(network):
                     loss = F.cross_entropy(network(x), torch.from_numpy(task.labels[batch]).to(device), weights)
                 optimizer.zero_grad()
                 scaler.scale(loss).backward()
@@ -102,7 +101,7 @@ def train(
                 bar.update(len(batch))
 
         network.eval()
-        logits = evaluate(autocast(network), reader(task.images, task.preprocessing, device), task.val)
+        logits = evaluate(runtime.autocast(network)(network), reader(task.images, task.preprocessing, device), task.val)
         if not (total.isfinite() and logits.isfinite().all()):
             raise InputError(f"{name}: the loss is not finite in epoch {epoch}, so no model is saved. Check --weights.")
         record = Epoch(
@@ -110,7 +109,7 @@ def train(
             loss=total.item() / len(task.train),
             val_macro_f1=scores(task.labels[task.val], logits.argmax(dim=1).numpy()).macro_f1,
             device=device.type,
-            precision=runtime.training_precision,
+            precision=runtime.training_precision(network),
         )
         history.epochs.append(record)
         if selected_epoch(history.epochs) == epoch:

@@ -17,6 +17,7 @@ class AdaptedEpoch(Record, kw_only=True, omit_defaults=True):
     label_free_score: float | None = None  # agreement with the teacher, which the paper's protocol does without
     score: float  # what selects: that agreement or, under the oracle protocol, target macro accuracy
     collapsed: bool
+    precision: str | None = None  # of its training steps, if it had any
     macro: float | None = None  # target macro accuracy; in results.json alone, and only given target labels
 
 
