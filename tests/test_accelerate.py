@@ -6,18 +6,23 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils import prune
+from torch.overrides import TorchFunctionMode
 from torchvision import models
 from torchvision.models.efficientnet import MBConvConfig
 from torchvision.models.resnet import BasicBlock, Bottleneck
+from transformers import ResNetConfig, ResNetForImageClassification
 
 from weather.accelerate import accelerate
 from weather.accelerate.convolution import FrozenConv
-from weather.accelerate.packing import PackedWinogradConv
-from weather.accelerate.winograd import WinogradConv, best_tile
+from weather.accelerate.onednn import Geometry, has_packed_operators
+from weather.accelerate.winograd import FrozenWinogradConv, WinogradConv, best_tile
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +69,37 @@ def assert_same_function(fast, model, x):
         assert error(fast(x), expected) < 1e-5
 
 
+def calls(model, x):
+    """The names of the functions that a call runs, once the model has met such an input."""
+    names = []
+
+    class Watch(TorchFunctionMode):
+        def __torch_function__(self, function, _types, arguments=(), keywords=None):
+            names.append(function.__name__)
+            return function(*arguments, **keywords or {})
+
+    model(x)
+    with Watch():
+        model(x)
+    return names
+
+
+def is_rewritten(fast, x):
+    """For a model that has a batch norm after a convolution."""
+    x = x.clone().requires_grad_()
+    return calls(fast, x).count("batch_norm") < calls(fast.original, x).count("batch_norm")
+
+
+class HuggingFace(nn.Module):
+    def __init__(self):
+        super().__init__()
+        config = ResNetConfig(embedding_size=16, hidden_sizes=[32, 64], depths=[1, 1], num_labels=5)
+        self.model = ResNetForImageClassification(config)
+
+    def forward(self, x):
+        return self.model(pixel_values=x).logits
+
+
 def small_vgg():
     model = models.VGG(models.vgg.make_layers([64, 64, "M", 64, "M"], batch_norm=True), 5, init_weights=False)
     model.classifier = nn.Sequential(nn.Dropout(), nn.Linear(64 * 49, 5))
@@ -76,25 +112,58 @@ BACKBONES = {
     "densenet": lambda: models.DenseNet(32, (2, 2), num_classes=5),
     "efficientnet": lambda: models.EfficientNet([MBConvConfig(4, 3, 2, 16, 24, 2)], 0.2, num_classes=5),
     "vgg": small_vgg,
+    "timm resnet": lambda: timm.create_model("resnet10t", num_classes=5, zero_init_last=False),
+    "timm regnet": lambda: timm.create_model("regnety_002", num_classes=5),
+    "timm mobilenet": lambda: timm.create_model("mobilenetv3_small_050", num_classes=5),
+    "hugging face": HuggingFace,
 }
 
 
 @pytest.mark.parametrize("name", BACKBONES)
-def test_backbones_keep_their_function_and_start_with_a_convolution(name):
+def test_backbones_are_rewritten_and_keep_their_function(name):
     model = trained(BACKBONES[name]())
     fast = accelerate(model)
-    assert isinstance(fast, nn.Sequential) and type(fast[0]) is nn.Conv2d
-    assert name == "densenet" or not any(isinstance(m, nn.BatchNorm2d) for m in fast.modules())
     for shape in ((3, 3, 61, 45), (1, 3, 9, 12)):
         assert_same_function(fast, model, torch.randn(shape))
+        assert is_rewritten(fast, torch.randn(shape))
+
+
+def test_a_transformers_linear_layers_are_rewritten():
+    model = timm.create_model("vit_tiny_patch16_224", depth=2, img_size=96, num_classes=5).eval()
+    fast, x = accelerate(model), torch.randn(3, 3, 96, 96)
+    assert_same_function(fast, model, x)
+    assert calls(fast, x).count("linear") == 1 < calls(model, x).count("linear")
+
+
+@given(
+    st.tuples(st.integers(1, 4), st.integers(1, 4)),
+    st.tuples(st.integers(0, 3), st.integers(0, 3)),
+    st.sampled_from([(1, 1), (2, 2), (1, 2)]),
+    st.sampled_from([(1, 1), (2, 1)]),
+    st.sampled_from([1, 2, 8]),
+    st.sampled_from([("none", nn.Identity()), ("relu", F.relu), ("swish", F.silu), ("hardswish", F.hardswish)]),
+    st.sampled_from(["none", "whole", "broadcast"]),
+)
+def test_any_frozen_convolution_is_torchs(kernel, padding, stride, dilation, groups, activation, residual):
+    layer = nn.Conv2d(8, 16, kernel, stride, padding, dilation, groups).requires_grad_(False)
+    frozen, x = (
+        FrozenConv(layer.weight, layer.bias, Geometry(padding, stride, dilation, groups)),
+        torch.randn(2, 8, 9, 8),
+    )
+    frozen.activation, activate = activation
+    summand = {"none": lambda _: None, "whole": lambda x: layer(x.flip(0)), "broadcast": torch.mean}[residual]
+    expected = lambda x: activate(layer(x) + (0 if residual == "none" else summand(x)))  # noqa: E731
+    assert_same_function(lambda x: frozen(x, summand(x)), expected, x)
 
 
 @pytest.mark.parametrize("tile", [3, 4, 5])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (2, 2, 9), (3, 7, 7), (2, 14, 5), (4, 15, 13), (7, 90, 83)])
-@pytest.mark.parametrize("kernel", [WinogradConv, PackedWinogradConv])
+@pytest.mark.parametrize("kernel", [WinogradConv, FrozenWinogradConv])
 def test_winograd_matches_conv2d(kernel, tile, shape):
     x, weight, bias = torch.randn(shape[0], 5, *shape[1:]), torch.randn(11, 5, 3, 3), torch.randn(11)
-    assert error(kernel(weight, tile)(x, bias), F.conv2d(x, weight, bias, padding=1)) < 1e-5
+    expected, residual = F.conv2d(x, weight, bias, padding=1), torch.randn(shape[0], 11, *shape[1:])
+    assert error(kernel(weight, tile)(x, bias), expected) < 1e-5
+    assert error(kernel(weight, tile)(x, bias, residual, "relu"), F.relu(expected + residual)) < 1e-5
 
 
 def test_frozen_convolution_has_exact_first_and_second_derivatives():
@@ -105,7 +174,8 @@ def test_frozen_convolution_has_exact_first_and_second_derivatives():
         (first,) = torch.autograd.grad(f(x).pow(3).sum(), x, create_graph=True)
         return output_and_gradient(f, x.detach())[1], first, torch.autograd.grad(first.square().sum(), x)[0]
 
-    for actual, expected in zip(derivatives(FrozenConv(layer)), derivatives(layer), strict=True):
+    frozen = FrozenConv(layer.weight, layer.bias, Geometry(padding=(1, 1)))
+    for actual, expected in zip(derivatives(frozen), derivatives(layer), strict=True):
         assert error(actual, expected) < 1e-5
 
 
@@ -146,7 +216,46 @@ def shared():
     return [layer, nn.BatchNorm2d(64), layer, nn.BatchNorm2d(64), layer]
 
 
+class Computing(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.a, self.b, self.norm = function, conv(), conv(), nn.BatchNorm2d(64)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return 1 * x
+
+    @staticmethod
+    def backward(_, grad):
+        return -grad
+
+
+def without_gradient(m, x):
+    with torch.no_grad():
+        side = m.a(x)
+    return x + side / 30
+
+
+def used_twice(m, x):
+    y = m.a(x)
+    return m.norm(y) + F.relu(y) + y
+
+
 UNUSUAL = {
+    "own gradient": lambda: [Computing(lambda m, x: x + Reversed.apply(m.a(x)) / 30)],
+    "no gradient": lambda: [Computing(without_gradient)],
+    "used twice": lambda: [Computing(used_twice)],
+    "two branches": lambda: [Computing(lambda m, x: F.relu(m.a(x) + m.b(x)))],
+    "scaled sum": lambda: [Computing(lambda m, x: torch.add(m.a(x), x, alpha=2))],
+    "broadcast sum": lambda: [Computing(lambda m, x: (m.a(x) + x.mean((2, 3), keepdim=True)).relu())],
+    "weights from the input": lambda: [Computing(lambda m, x: F.conv2d(x, m.a.weight * x.mean(), padding=1))],
+    "traced view": lambda: [Computing(lambda m, x: m.a(x).view(x.size(0), -1).flip(1).view(x.shape))],
+    "norm before": lambda: [nn.BatchNorm2d(64), nn.ReLU(inplace=True), conv()],
     "subclass": lambda: [DoubledConv(64, 64, 3, padding=1), nn.BatchNorm2d(64)],
     "calls view": lambda: [Viewing()],
     "hooked convolution": lambda: [hooked(conv()), nn.BatchNorm2d(64)],
@@ -168,23 +277,53 @@ UNUSUAL = {
 
 
 @pytest.mark.parametrize("name", UNUSUAL)
-def test_unusual_layers_keep_their_function(name):
-    model = small_net(*UNUSUAL[name]())
-    assert_same_function(accelerate(model), model, torch.randn(3, 3, 31, 26))
-
-
-def test_a_backbone_with_an_unknown_head_is_still_rewritten():
-    model = trained(BACKBONES["resnet"]())
-    model.fc = Viewing()
+def test_unusual_layers_keep_their_function_and_the_rest_is_rewritten(name):
+    model, x = small_net(*UNUSUAL[name]()), torch.randn(3, 3, 31, 26)
     fast = accelerate(model)
-    assert any(isinstance(m, FrozenConv) for m in fast.modules())
-    assert_same_function(fast, model, torch.randn(2, 3, 64, 64))
+    assert_same_function(fast, model, x)
+    assert is_rewritten(fast, x) or name in ("calls view", "in place after pooling")
 
 
-def test_an_unknown_model_is_only_copied():
-    model = DoubledConv(3, 4, 3)
+def changes_an_alias(m, x):
+    y = alias = m.a(x)
+    y += x
+    return y * alias
+
+
+def adds_to_a_new_tensor(m, x):
+    return torch.zeros(1, 64, 1, 1).add_(m.a(x).mean((0, 2, 3), keepdim=True)) + x
+
+
+def asks_for_a_tensor(m, x):
+    return m.a(x) if isinstance(x, torch.Tensor) else x
+
+
+def loses_its_gradient(m, x):
+    return x if isinstance(x, torch.Tensor) else x.detach() + 0 * x
+
+
+def merges_images_and_channels(m, x):
+    return m.a(x).view(len(x) * 64, -1).view(x.shape)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [changes_an_alias, adds_to_a_new_tensor, asks_for_a_tensor, loses_its_gradient, merges_images_and_channels],
+)
+def test_the_probe_finds_a_graph_that_computes_something_else(function):
+    model, x = small_net(Computing(function)), torch.randn(3, 3, 31, 26)
     fast = accelerate(model)
-    assert type(fast) is DoubledConv and fast is not model
+    assert_same_function(fast, model, x)
+    assert not is_rewritten(fast, x)
+
+
+def test_other_arguments_and_outputs_are_the_originals():
+    class Pair(nn.Module):
+        def forward(self, x, scale=2):
+            return x * scale, "text"
+
+    fast, x = accelerate(Pair()), torch.ones(1, 2)
+    assert (fast(x)[0].sum(), fast(x, scale=3)[0].sum(), fast(x)[1]) == (4, 6, "text")
 
 
 def test_float64_before_or_after():
@@ -215,16 +354,17 @@ def test_moving_a_used_copy_or_turning_onednn_off_changes_nothing():
         assert_same_function(fast, model, x)
 
 
-@pytest.mark.parametrize("name", ["_convolution_pointwise", "_reorder_convolution_weight", "functorch"])
-def test_a_missing_private_operator_changes_nothing(monkeypatch, name):
-    if name == "functorch":
-        monkeypatch.delattr(torch._C, "_are_functorch_transforms_active")
-    else:
-        others = {"_convolution_pointwise", "_reorder_convolution_weight"} - {name}
-        remaining = SimpleNamespace(**{other: getattr(torch.ops.mkldnn, other) for other in others})
-        monkeypatch.setattr(torch.ops, "mkldnn", remaining)
+@pytest.mark.parametrize("name", ["_convolution_pointwise", "_reorder_convolution_weight"])
+def test_a_missing_private_operator_changes_nothing(monkeypatch, request, name):
+    others = {"_convolution_pointwise", "_reorder_convolution_weight"} - {name}
+    remaining = SimpleNamespace(**{other: getattr(torch.ops.mkldnn, other) for other in others})
+    monkeypatch.setattr(torch.ops, "mkldnn", remaining)
+    has_packed_operators.cache_clear()
+    request.addfinalizer(has_packed_operators.cache_clear)
     model, x = small_net(), torch.randn(4, 3, 32, 32)
-    assert error(accelerate(model)(x), model(x)) < 1e-5
+    fast = accelerate(model)
+    assert_same_function(fast, model, x)
+    assert is_rewritten(fast, x)
 
 
 def test_empty_batches_and_function_transforms():

@@ -30,6 +30,7 @@ import weather
 from weather import adversarial, attribution, masking, sanity
 from weather.cli.main import main
 from weather.models import training
+from weather.models.runtime import has_native_bfloat16
 from weather.runs.store import Unit
 
 pytestmark = pytest.mark.usefixtures("shortcuts")
@@ -170,7 +171,8 @@ def epochs_in(out):
 
 
 def training_precision(kind):
-    return "mixed float16" if kind == "cuda" else "float32"
+    on_cpu = "mixed bfloat16" if has_native_bfloat16() else "float32"
+    return {"cuda": "mixed float16", "mps": "float32", "cpu": on_cpu}[kind]
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -208,7 +210,10 @@ def test_the_audit_is_that_of_a_cpu(gpu, root):
 def test_a_fit_killed_on_a_cpu_goes_on_on_the_gpu(gpu):
     kind, folder, _ = gpu
     assert "epoch 1 of 3" not in outcome_of(gpu, "resumed")["output"]
-    assert epochs_in(folder / "resumed") == [("cpu", "float32"), *[(kind, training_precision(kind))] * 2]
+    assert epochs_in(folder / "resumed") == [
+        ("cpu", training_precision("cpu")),
+        *[(kind, training_precision(kind))] * 2,
+    ]
 
 
 def test_a_fit_killed_on_the_gpu_goes_on_on_a_cpu(gpu, root):
@@ -216,7 +221,7 @@ def test_a_fit_killed_on_the_gpu_goes_on_on_a_cpu(gpu, root):
     assert "epoch 1 of 3" in outcome_of(gpu, "killed")["output"]
     arguments = ["--data", root / "data/a", "--out", folder / "killed", *FIT.split(), "--epochs", 3, "--device", "cpu"]
     run(run_internal.main, *arguments)
-    assert epochs_in(folder / "killed") == [(kind, training_precision(kind)), *[("cpu", "float32")] * 2]
+    assert epochs_in(folder / "killed") == [(kind, training_precision(kind)), *[("cpu", training_precision("cpu"))] * 2]
 
 
 def test_an_audit_begun_on_a_cpu_goes_on_on_the_gpu(gpu):

@@ -43,8 +43,13 @@ def test_neighbours_mend_names_that_are_often_wrong():
 
 
 def test_the_source_stands_in_for_names_that_mean_nothing():
-    teaching, accuracy, _ = taught([100] * 3, NONSENSE, known=False)
+    teaching, accuracy, _ = taught([100] * 3, NONSENSE, known=False, gap=12)
     assert teaching.names < 0.2 and accuracy > 0.97
+
+
+def test_without_telling_names_a_target_that_may_lack_classes_keeps_the_model():
+    teaching, accuracy, unadapted = taught([240, 30, 30], NONSENSE, known=False, gap=10)
+    assert 0 < teaching.centring < 1 and "may lack classes" in teaching.keeps and accuracy == unadapted
 
 
 def test_without_a_source_unknown_names_count_only_if_the_model_bears_them_out():

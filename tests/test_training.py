@@ -24,6 +24,7 @@ from weather.runs.store import Store
 from weather.stats import class_weights
 
 CPU = Runtime(torch.device("cpu"))
+PLAIN = Runtime(torch.device("cpu"), accelerated=False)
 
 
 @pytest.fixture
@@ -66,7 +67,7 @@ def test_odd_batches_train_and_every_image_is_scored(count):
 def test_the_recipe_is_adamw_under_torchs_cosine_schedule(monkeypatch):
     script_validation(monkeypatch, iter(range(9)).__next__)
     data, ours, plain = task(32, symmetric=True), net(0), net(0)
-    train(ours, data, Recipe(epochs=3), 0, CPU)
+    train(ours, data, Recipe(epochs=3), 0, PLAIN)
     optimizer = torch.optim.AdamW(plain.parameters(), 3e-4, weight_decay=1e-4)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 3)
     for _ in range(3):
@@ -92,6 +93,20 @@ def test_fast_training_has_the_gradients_of_torchs_convolution(shape, out):
         found = gradients()
     assert "forward" not in vars(model[0])
     assert all(0 < (ours - exact).norm() < 2e-5 * exact.norm() for ours, exact in zip(found, gradients(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("native", "runtime", "groups", "dtype"),
+    [(True, CPU, 1, "bfloat16"), (True, CPU, 3, "float32"), (True, PLAIN, 1, "float32"), (False, CPU, 1, "float32")],
+)
+def test_a_cpu_trains_in_bfloat16_where_that_is_quicker_and_records_it(monkeypatch, native, runtime, groups, dtype):
+    monkeypatch.setattr("weather.models.runtime.has_native_bfloat16", lambda: native)
+    model, used = nn.Sequential(nn.Conv2d(3, 3, 1, groups=groups), net()), set()
+    model[0].register_forward_hook(lambda _layer, _inputs, output: used.add(output.dtype))
+    history = train(model, task(), Recipe(epochs=6, learning_rate=0.03), 0, runtime)
+    assert used == {getattr(torch, dtype)} and {epoch.precision.removeprefix("mixed ") for epoch in history} == {dtype}
+    assert max(epoch.val_macro_f1 for epoch in history) == 1
+    assert all(weight.dtype == torch.float32 for weight in model.parameters())
 
 
 def test_the_earliest_best_epoch_is_kept(monkeypatch):
@@ -151,7 +166,7 @@ def test_one_flipped_bit_in_a_checkpoint_is_noticed(tmp_path, checkpoint):
 def test_the_loss_is_cross_entropy_and_weighs_the_training_splits_classes_if_asked(balanced):
     data = replace(task(40, symmetric=True), train=np.r_[0:30:2, 1, 3, 5])
     ours, plain = net(0), net(0)
-    [epoch] = train(ours, data, replace(SOURCE_RECIPE, epochs=1, jitter=0, balance_classes=balanced), 0, CPU)
+    [epoch] = train(ours, data, replace(SOURCE_RECIPE, epochs=1, jitter=0, balance_classes=balanced), 0, PLAIN)
     labels = torch.from_numpy(data.labels[data.train])
     each = -plain(inputs_of(data)).log_softmax(dim=1)[range(18), labels]
     loss = (each[labels == 0].mean() + each[labels == 1].mean()) / 2 if balanced else each.mean()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from torch import nn
 
 from weather.audit.model import AuditedModel, layers_to_audit
 from weather.config import AuditConfig
@@ -39,10 +40,11 @@ class Classifier:
         given: list = [images] if is_single else list(images)  # type: ignore[arg-type]
         predictions: list[Prediction] = []
         unreadable: dict[Path, str] = {}
+        network = self._model.for_job(len(given))
         for block in decode_blocks(given, self._model.inputs.prepare, "Predicting"):
             unreadable |= {Path(given[i]): cause for i, cause in block.unreadable.items()}
             if block.decoded and (skip_bad or not unreadable):
-                predictions += self._predict([given[i] for i in block.decoded], list(block.decoded.values()))
+                predictions += self._predict(network, [given[i] for i in block.decoded], list(block.decoded.values()))
         report_unreadable(unreadable, len(given), skip_bad)
         return predictions
 
@@ -52,7 +54,7 @@ class Classifier:
 
         audited, inputs = self._audited, self._model.inputs
         prepared = [inputs.prepare(as_image(image))]
-        [prediction], x = self._predict([image], prepared), inputs.stack(prepared)
+        [prediction], x = self._predict(self._model.for_job(1), [image], prepared), inputs.stack(prepared)
         maps = explain(audited, x, self.classes.index(prediction.predicted), nodes)
         return Explanation(
             prediction=prediction,
@@ -63,9 +65,9 @@ class Classifier:
             converged={f"ig-{name}": ig.converged for name, ig in maps.ig.items()},
         )
 
-    def _predict(self, images: Sequence[ImageLike], prepared: Sequence[object]) -> list[Prediction]:
+    def _predict(self, network: nn.Module, images: Sequence[ImageLike], prepared: Sequence[object]) -> list[Prediction]:
         model, everyone = self._model, np.arange(len(images))
-        logits = evaluate(model.fast, lambda batch: model.inputs.stack([prepared[i] for i in batch]), everyone)
+        logits = evaluate(network, lambda batch: model.inputs.stack([prepared[i] for i in batch]), everyone)
         probabilities = to_probabilities(logits)
         parts = self._by_part(probabilities)
         return [

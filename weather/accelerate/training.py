@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from weather.accelerate.convolution import is_plain_cpu_batch, suits_winograd
-from weather.accelerate.winograd import WinogradConv, best_tile
+from weather.accelerate.convolution import is_cpu_float_batch
+from weather.accelerate.onednn import Geometry
+from weather.accelerate.winograd import WinogradConv, best_tile, suits_winograd
 
 _MIN_PIXELS = 800  # in a batch; fewer do not pay for transforming the weights and their gradient
 
@@ -20,7 +21,7 @@ def fast_training(model: nn.Module) -> Iterator[None]:
 
     The block holds one step's forward passes: they share the transformed weights.
     """
-    layers: list[Any] = [layer for layer in model.modules() if suits_winograd(layer)]
+    layers: list[Any] = [layer for layer in model.modules() if _suits(layer)]
     for layer in layers:
         layer.forward = partial(_forward, layer, cache(partial(WinogradConv, layer.weight)))
     try:
@@ -30,8 +31,15 @@ def fast_training(model: nn.Module) -> Iterator[None]:
             del layer.forward
 
 
+def _suits(layer: nn.Module) -> bool:
+    if type(layer) is not nn.Conv2d or layer.padding_mode != "zeros" or "forward" in vars(layer):
+        return False
+    geometry = Geometry.of(layer.weight, layer.stride, layer.padding, layer.dilation, layer.groups)
+    return suits_winograd(layer.weight, geometry)
+
+
 def _forward(layer: Any, kernel: Callable[[int], WinogradConv], x: Tensor) -> Tensor:
-    pays = is_plain_cpu_batch(x) and x[:, 0].numel() >= _MIN_PIXELS
+    pays = is_cpu_float_batch(x) and x[:, 0].numel() >= _MIN_PIXELS
     tile = best_tile(x, layer.out_channels) if pays else None
     return nn.Conv2d.forward(layer, x) if tile is None else _Convolve.apply(x, layer.weight, layer.bias, kernel(tile))
 

@@ -17,12 +17,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from weather.accelerate.onednn import ACTIVATIONS, Geometry, PackedConv
+
 # Interpolation points for each tile size m, besides infinity. These round less than the customary 0, ±1, ±2.
 _POINTS = {3: (0, 1, -1, 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2), 5: (1, -1, 1 / 2, -1 / 2, 2, -2)}
 _MAX_PIXELS = 256 * 256  # bounds the memory of the row indices
 _WEIGHT_READ = 10  # fetching the weights from memory takes about as long as multiplying this many tiles by them
 _CALL_OVERHEAD = 3e6  # the extra Python calls, in multiply-adds
 _STEP_ELEMENTS = 1 << 20  # transformed values alive at once, so that they stay in cache
+
+
+def suits_winograd(weight: Tensor, geometry: Geometry | None) -> bool:
+    return weight.shape[2:] == (3, 3) and geometry == Geometry(padding=(1, 1))
 
 
 def best_tile(x: Tensor, out_channels: int) -> int | None:
@@ -52,15 +58,19 @@ class WinogradConv:
     def weight(self) -> Tensor:
         return evaluate_weight(self.taps, self.tile)
 
-    def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    def __call__(
+        self, x: Tensor, bias: Tensor | None = None, residual: Tensor | None = None, activation: str = "none"
+    ) -> Tensor:
         step, x = self._step(x), x.detach().permute(0, 2, 3, 1)
-        if len(x) <= step:
-            y = self._convolve(x)
-            return (y if bias is None else y.add_(bias)).permute(0, 3, 1, 2)
         y = x.new_empty(*x.shape[:3], len(self.taps))
-        for source, target in zip(x.split(step), y.split(step), strict=True):
-            torch.add(self._convolve(source), 0 if bias is None else bias, out=target)
-        return y.permute(0, 3, 1, 2)
+        for start in range(0, len(x), step):
+            part = slice(start, start + step)
+            torch.add(self._convolve(x[part]), 0 if bias is None else bias, out=y[part])
+            if residual is not None:
+                y[part].add_(residual[part].permute(0, 2, 3, 1))
+            if activation == "relu":
+                y[part].relu_()
+        return ACTIVATIONS["none" if activation == "relu" else activation](y.permute(0, 3, 1, 2))
 
     def gradients(self, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
         """The gradients of the input and of the 3 x 3 weights, given the output's: each step above, transposed."""
@@ -89,6 +99,27 @@ class WinogradConv:
         transformed = to_tiles(x.contiguous().view(-1, channels)).view(-1, points, channels)  # [tiles, points, in]
         products = torch.bmm(transformed.transpose(0, 1), self.weight)  # [points, tiles, out]
         return to_pixels(products.view(-1, out_channels)).view(images, height, width, out_channels)
+
+
+class FrozenWinogradConv(WinogradConv):
+    """For weights that never change, the products are one grouped 1 x 1 convolution on packed weights."""
+
+    def __init__(self, weight: Tensor, tile: int) -> None:
+        super().__init__(weight, tile)
+        self._multiply = PackedConv(
+            lambda: evaluate_weight(weight.transpose(0, 1), tile).view(-1, weight.shape[1], 1, 1),
+            Geometry(groups=self.points),
+        )
+
+    def _step(self, x: Tensor) -> int:
+        return 2 ** (super()._step(x).bit_length() - 1)  # so that the steps of a batch have one shape
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        images, height, width, channels = x.shape
+        to_tiles, to_pixels = tile_transforms(images, height, width, self.tile, by_tile=True)
+        transformed = to_tiles(x.contiguous().view(-1, channels)).view(1, -1, 1, self.points * channels)
+        products = self._multiply(transformed.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return to_pixels(products.reshape(-1, len(self.taps))).view(images, height, width, -1)
 
 
 def count_tiles(height: int, width: int, tile: int) -> int:

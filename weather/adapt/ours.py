@@ -46,7 +46,7 @@ class AdaBN(Method):
 
     def target_logits(self) -> Tensor:
         target = self.problem.target
-        return evaluate(self.problem.runtime.frozen(self.network), target.read, target.everyone)
+        return evaluate(self.problem.for_target(self.network), target.read, target.everyone)
 
 
 class SelfTraining(Method):

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from weather.accelerate.batches import batch_size, repays_rewriting
 from weather.adapt.stages import Splitter
 from weather.masking import blurred
 from weather.models.augmentation import crop, flip, jitter
 from weather.models.epochs import Stateful
-from weather.models.inference import batches, evaluate, evaluation_batch
+from weather.models.inference import batches, evaluate
 from weather.models.preprocessing import Preprocessor
 from weather.models.runtime import Runtime
 
@@ -55,6 +56,10 @@ class Problem:
     def trunk(self) -> nn.Module:
         return self.runtime.frozen(self.split(self.network).trunk)
 
+    def for_target(self, network: nn.Module) -> nn.Module:
+        """The quickest form of a network for one pass over the target."""
+        return self.runtime.frozen(network) if repays_rewriting(self.target.count, self.inputs.size) else network
+
     def shuffled(self, batch: int) -> list[np.ndarray]:
         return batches(torch.randperm(self.target.count).numpy(), batch)
 
@@ -69,7 +74,7 @@ class Problem:
 
     def through_trunk(self, x: Tensor) -> Tensor:
         with torch.no_grad():
-            return torch.cat([self.trunk(part) for part in x.split(evaluation_batch(x))])
+            return torch.cat([self.trunk(part) for part in x.split(batch_size(x))])
 
     @cached_property
     def after_trunk(self) -> Callable[[np.ndarray], Tensor]:
@@ -120,8 +125,8 @@ class Method:
 
     def target_logits(self) -> Tensor:
         """As long as the trunk is the source's, its saved outputs serve."""
-        rest = nn.Sequential(self.problem.runtime.frozen(self.stages.tail), self.stages.head)
-        return evaluate(rest, self.problem.after_trunk, self.problem.target.everyone)
+        problem, rest = self.problem, nn.Sequential(self.stages.tail, self.stages.head)
+        return evaluate(problem.for_target(rest), problem.after_trunk, problem.target.everyone)
 
 
 NewMethod = Callable[[Problem, Tensor], Method]  # from the problem, and each target image's weight in the losses

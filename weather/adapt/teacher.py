@@ -52,6 +52,8 @@ def teach(embedded: Embedded, own_logits: np.ndarray) -> Teaching:
         return keep("there is no --source, and the class names do not tell it what the classes look like")
     if centring == 0:
         return keep("the target looks like one class")
+    if centring < 1 and trust < 1 / 2:
+        return keep("the target may lack classes, and the class names do not tell it what the classes look like")
 
     image_by_image = trust * target @ names.T + (1 - trust) ** 2 * (target @ probe.T + bias)
     opinion = _scaled(image_by_image, centring) + MODEL_WEIGHT * _scaled(own_logits, centring)

@@ -1,11 +1,13 @@
 """How every command sets up its process, and ends with a message rather than a traceback."""
 
 import atexit
+import ctypes
 import errno
 import gc
 import io
 import logging
 import os
+import platform
 import sys
 import warnings
 from collections.abc import Iterator
@@ -18,6 +20,7 @@ STOPPED = "\nStopped. Run the same command again to go on from where it was."
 OUT_OF_MEMORY = (
     "Error: out of memory. Give a smaller --batch where a model trains, or a smaller --size, or another --device."
 )
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
 
 
 class _Terminal(logging.Handler):
@@ -87,6 +90,11 @@ def _configure() -> None:
     # Huge pages make training an eighth quicker on Linux. torch reads this at its first allocation.
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Or glibc hands each batch's memory back to the system, and the next batch takes a page fault for every page.
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
     # Collecting among torch's million objects takes a second of starting and ending.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -1,12 +1,12 @@
 """The one loop that runs a network over many images."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from weather.accelerate.batches import batch_size
 from weather.attribution import exact_eval
 from weather.errors import InputError
 from weather.runs.progress import progress
@@ -16,9 +16,9 @@ def evaluate(network: Callable[[Tensor], Tensor], read: Callable[[np.ndarray], T
     """The network's output for `read(indices)`, on the CPU. It runs batch by batch, in eval mode with TF32 off."""
     with torch.random.fork_rng([]):  # `read` may draw random views
         example = read(indices[:1])
-    results = []
+    size, results = getattr(network, "preferred_chunk", batch_size)(example), []
     with exact_eval(network, example.device), torch.no_grad(), progress("Scoring", len(indices), "image") as bar:
-        for batch in batches(indices, evaluation_batch(example)):
+        for batch in batches(indices, size):
             results.append(network(read(batch)).cpu())
             bar.update(len(batch))
     return torch.cat(results)
@@ -27,12 +27,6 @@ def evaluate(network: Callable[[Tensor], Tensor], read: Callable[[np.ndarray], T
 def batches(indices: np.ndarray, size: int) -> list[np.ndarray]:
     """Consecutive batches. A last batch of one joins the one before it, since batch norm cannot train on one."""
     return np.split(indices, range(size, len(indices) - 1, size))
-
-
-def evaluation_batch(x: Tensor) -> int:
-    """How many inputs like these to run at once: a power of two, and on a CPU few enough to stay in its caches."""
-    fitting = (8 if x.is_cpu else 64) * 3 * 224**2 / x[0].numel()
-    return 2 ** min(8, max(0, round(math.log2(fitting))))
 
 
 def to_probabilities(logits: Tensor | np.ndarray) -> np.ndarray:

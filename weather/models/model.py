@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import Tensor, nn
 
+from weather.accelerate.batches import repays_rewriting
 from weather.config import Preprocessing
 from weather.models.inference import evaluate
 from weather.models.preprocessing import Preprocessor, Transform, preprocessor
@@ -35,6 +36,10 @@ class Model:
         """The network for inference and input gradients. Grad-CAM and resets need the original."""
         return self.runtime.frozen(self.network)
 
+    def for_job(self, images: int) -> nn.Module:
+        """The quickest network for one pass over so many images. Rounding depends on the job alone."""
+        return self.fast if repays_rewriting(images, self.inputs.size) else self.network.to(self.runtime.device)
+
     @cached_property
     def inputs(self) -> Preprocessor:
         return preprocessor(self.preprocessing, self.runtime.device, next(self.network.parameters()).dtype)
@@ -56,4 +61,4 @@ class Model:
         return {"weights": self.weights_digest, "class_names": self.classes, **steps}
 
     def logits(self, data: "Collection", indices: np.ndarray) -> Tensor:
-        return evaluate(self.fast, lambda batch: self.inputs.read(data, batch), indices)
+        return evaluate(self.for_job(len(indices)), lambda batch: self.inputs.read(data, batch), indices)

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from weather.accelerate import copy_model
+from weather.accelerate.network import copy_model
 from weather.errors import InputError
 
 
