@@ -7,7 +7,7 @@ import io
 
 from benchmarks.harness import HEADER, measure
 
-SUITES = ("explaining", "hashing", "colour", "decoding", "fitting", "adapting", "predicting", "backbones")
+SUITES = ("explaining", "forward", "predicting", "fitting", "adapting", "hashing", "colour", "decoding")
 
 
 def main() -> None:

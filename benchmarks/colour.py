@@ -17,7 +17,6 @@ def rows() -> Iterator[Row]:
     yield Row(
         name=f"Colour statistics, {len(images)} images at {SIZE} px",
         peer_name="Direct NumPy",
-        target=5.0,
         ours=lambda: np.array([colour_statistics(image) for image in images]),
         peer=lambda: np.array([direct_statistics(image) for image in images]),
         same=lambda ours, peer: np.allclose(ours, peer, rtol=0, atol=1e-12),

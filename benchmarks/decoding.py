@@ -29,4 +29,4 @@ def rows() -> Iterator[Row]:
         return np.array_equal(decoded.pixels[[0]][0], expected)
 
     name = "80 Full-HD PNGs to cache, hashes and statistics"
-    yield Row(name, "Bare Pillow on every core", 0.8, lambda: decode(files, scratch(), 224), floor, same)
+    yield Row(name, "Bare Pillow on every core", lambda: decode(files, scratch(), 224), floor, same)

@@ -21,6 +21,8 @@ from weather.models.model import Model
 from weather.models.preprocessing import normalise
 
 MAP_TOLERANCE = 0.005
+OTHERS = ("timm:resnet18", "timm:resnet34", "regnet_y_800mf", "resnet50", "densenet121", "efficientnet_b0")
+OTHERS += ("timm:vit_small_patch16_224",)
 
 
 def best_captum(model: nn.Module, x: Tensor, batches: tuple[int, ...]) -> tuple[nn.Module, Callable[..., Tensor]]:
@@ -39,19 +41,18 @@ def best_captum(model: nn.Module, x: Tensor, batches: tuple[int, ...]) -> tuple[
     return frozen[best[1]], lambda reference, nodes: attribute(best, reference, nodes)
 
 
-def ig_row(arch: str, size: int, nodes: int, target: float, batches: tuple[int, ...], repeats: int) -> Row:
+def ig_row(arch: str, size: int, nodes: int, batches: tuple[int, ...] = (4, 8)) -> Row:
     model, x = network(arch), one_input(size)
     black, fast = normalise(0 * x, Preprocessing()), weather.accelerate(model)
     captum = best_captum(model, x, batches)[1]
-    integrated_gradients(fast, x, black, 0, nodes=128 if size < 100 else 32)  # as its trials have warmed the peer
+    integrated_gradients(fast, x, black, 0, nodes=fast.preferred_chunk(x))  # as its trials have warmed the peer
     return Row(
         f"IG, {arch}, {size} px, {nodes} nodes",
         "Captum",
-        target,
         lambda: integrated_gradients(fast, x, black, 0, nodes=nodes).attribution,
         lambda: captum(black, nodes),
         lambda ours, peer: close(ours, peer, MAP_TOLERANCE),
-        repeats,
+        2,
     )
 
 
@@ -79,9 +80,12 @@ def case_row() -> Row:
 
     # IG's rankings may swap two cells that all but tie, so the drops compared are Grad-CAM's and the random ones.
     name = "The audit of one case: Grad-CAM, both IG at 256 nodes, two fills"
-    return Row(name, "Captum, masking loop", 2, ours, peer, lambda a, b: close(a, b, 1e-3), 1)
+    return Row(name, "Captum, masking loop", ours, peer, lambda a, b: close(a, b, 1e-3), 1)
 
 
 def rows() -> Iterator[Row]:
-    yield ig_row("resnet18", 224, 256, 2, (2, 4, 8, 16), 2)
+    yield ig_row("resnet18", 224, 256, (2, 4, 8, 16))
+    yield ig_row("resnet18", 64, 256, (16, 64))
+    for arch in OTHERS:
+        yield ig_row(arch, 224, 64)
     yield case_row()

@@ -1,5 +1,6 @@
-"""The first paper's ten-epoch fit from Full-HD PNGs, against `ImageFolder` and a `DataLoader`."""
+"""Training against plain PyTorch, channels-last and in the same precision: single steps, and a whole fit from files."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,14 +10,57 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
 from benchmarks.harness import Row
-from benchmarks.inputs import DEVICE, RUNTIME, image_folder, network, plain_transform, scratch
+from benchmarks.inputs import CLASSES, DEVICE, RUNTIME, image_folder, network, photograph, plain_transform, scratch
+from weather import demo
 from weather.config import Preprocessing, Recipe
 from weather.data.cache import decode
+from weather.models.preprocessing import reader
 from weather.models.training import Task, train
 from weather.runs import ranks
 
+STEPS = 4
+
+
+def step_row(arch: str) -> Row:
+    """Through `train`, as one epoch of a few steps that is validated on one image."""
+    recipe, start = Recipe(epochs=1, batch=32), network(arch)
+    count = STEPS * recipe.batch
+    pixels = np.array([photograph(frame, 224, 224) for frame in demo.domains(count)[:count]])
+    pixels = np.maximum(pixels, pixels[:, :, ::-1])  # so that flips change nothing
+    task = Task(pixels, np.arange(count) % len(CLASSES), np.arange(count), np.arange(1), Preprocessing())
+    read = reader(pixels, task.preprocessing, DEVICE)
+
+    def peer() -> float:
+        model = copy.deepcopy(start).train().to(memory_format=torch.channels_last)
+        optimizer = torch.optim.AdamW(model.parameters(), recipe.learning_rate, fused=True)
+        scaler, losses = RUNTIME.gradient_scaler(), []
+        for batch in torch.randperm(count).view(STEPS, -1).numpy():
+            with RUNTIME.autocast(model):
+                loss = F.cross_entropy(model(read(batch)), torch.from_numpy(task.labels[batch]).to(DEVICE))
+            optimizer.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            losses.append(loss.item())
+        return float(np.mean(losses))
+
+    return Row(
+        f"{STEPS} training steps of {recipe.batch} images, {arch}, 224 px",
+        f"Plain loop, {RUNTIME.training_precision(start)}",
+        lambda: train(copy.deepcopy(start), task, recipe, 0, RUNTIME)[0].loss,
+        peer,
+        lambda ours, plain: abs(ours - plain) < 0.1 * plain,
+        2,
+    )
+
 
 def rows() -> Iterator[Row]:
+    for arch in ("resnet18", "resnet50", "densenet121"):
+        yield step_row(arch)
+    yield fit_row()
+
+
+def fit_row() -> Row:
     count, on_cuda = (2000, True) if DEVICE.type == "cuda" else (78, False)
     root, recipe = image_folder(max(count, 80), 1920, 1080, ".png"), Recipe()
     folders = [
@@ -33,11 +77,10 @@ def rows() -> Iterator[Row]:
 
     def peer() -> float:
         model = network("resnet18").to(memory_format=torch.channels_last)
-        optimizer = torch.optim.AdamW(model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
-        schedule, scaler = (
-            torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 10),
-            torch.amp.GradScaler(enabled=on_cuda),
+        optimizer = torch.optim.AdamW(
+            model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
         )
+        schedule, scaler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 10), RUNTIME.gradient_scaler()
         workers = {"num_workers": ranks.cores(), "persistent_workers": True, "pin_memory": on_cuda}
         # Small batches, joined afterwards, keep every worker busy however few batches an epoch has.
         loaders = [
@@ -49,7 +92,7 @@ def rows() -> Iterator[Row]:
                 pieces = iter(loader)
                 while batch := [piece for _, piece in zip(range(8), pieces, strict=False)]:
                     x, y = (torch.cat(column).to(DEVICE) for column in zip(*batch, strict=True))
-                    with torch.set_grad_enabled(training), torch.autocast(DEVICE.type, enabled=on_cuda):
+                    with torch.set_grad_enabled(training), RUNTIME.autocast(model):
                         loss = F.cross_entropy(model(x.contiguous(memory_format=torch.channels_last)), y)
                     if training:
                         optimizer.zero_grad()
@@ -61,4 +104,6 @@ def rows() -> Iterator[Row]:
         return last
 
     name = f"Ten epochs of resnet18 at 224 px on {count} Full-HD PNGs, cache included"
-    yield Row(name, "ImageFolder, DataLoader", 5 if on_cuda else 1.5, ours, peer, lambda a, b: abs(a - b) < 0.05, 1)
+    return Row(
+        name, f"ImageFolder, DataLoader, {RUNTIME.training_precision()}", ours, peer, lambda a, b: abs(a - b) < 0.05, 1
+    )

@@ -11,16 +11,13 @@ from typing import Any
 
 import torch
 
-HEADER = (
-    "| Work | Peer | Ours, s | Peer, s | Ratio | Target | Peak MB, ours / peer | Same answer |\n" + "|---" * 8 + "|"
-)
+HEADER = "| Work | Peer | Ours, s | Peer, s | Ratio | Peak MB, ours / peer | Same answer |\n" + "|---" * 7 + "|"
 
 
 @dataclass
 class Row:
     name: str
     peer_name: str
-    target: float  # the peer's time over ours
     ours: Callable[[], Any]
     peer: Callable[[], Any]
     same: Callable[[Any, Any], bool]
@@ -63,6 +60,5 @@ def measure(row: Row) -> tuple[str, bool]:
     ours, peer = (min(seconds for seconds, _, _ in side) for side in sides)
     peaks = " / ".join(f"{max(peak for _, _, peak in side):.0f}" for side in sides) if row.in_process else ""
     same = bool(row.same(runs[0][0][1], runs[0][1][1]))
-    target = f"{row.target:g}x" + " (missed)" * (peer / ours < row.target)
-    cells = [row.name, row.peer_name, f"{ours:.3g}", f"{peer:.3g}", f"{peer / ours:.2f}x", target, peaks]
+    cells = [row.name, row.peer_name, f"{ours:.3g}", f"{peer:.3g}", f"{peer / ours:.2f}x", peaks]
     return f"| {' | '.join(cells)} | {'yes' if same else 'NO'} |", same

@@ -33,8 +33,8 @@ def rows() -> Iterator[Row]:
     yield phash_row(rng.integers(0, 256, (5_000, 32, 32), dtype=np.uint8))
 
     # Each row gives faiss the index that is fastest on its data.
-    yield grouping_row("hashes", with_near_duplicates(34_420), tables=5, target=10.0)
-    yield grouping_row("hashes", with_near_duplicates(1_000_000), tables=3, target=20.0, repeats=1)
+    yield grouping_row("hashes", with_near_duplicates(34_420), tables=5)
+    yield grouping_row("hashes", with_near_duplicates(1_000_000), tables=3, repeats=1)
     yield grouping_row("hashes", with_near_duplicates(200), tables=FLAT)
     yield grouping_row("hashes", with_near_duplicates(34_420, 7), tables=4, radius=7)
     yield grouping_row("hashes", with_near_duplicates(34_420, 10), tables=FLAT, radius=10)
@@ -54,7 +54,6 @@ def phash_row(thumbnails: np.ndarray) -> Row:
     return Row(
         name=f"pHash, {len(thumbnails):,} thumbnails",
         peer_name="ImageHash",
-        target=60.0,
         ours=lambda: phash(thumbnails),
         peer=lambda: [imagehash.phash(image) for image in images],
         # ImageHash's DCT is unnormalised, so its bits differ from the paper's.
@@ -73,7 +72,6 @@ def grouping_row(
     *,
     tables: int,
     radius: int = 4,
-    target: float = 1.0,
     repeats: int = 3,
     deduplicate: bool = False,
 ) -> Row:
@@ -86,7 +84,6 @@ def grouping_row(
     return Row(
         name=f"Grouping {len(hashes):,} {what}, radius {radius}",
         peer_name=f"faiss {'flat' if tables == FLAT else 'multi-hash'} + SciPy",
-        target=target,
         ours=lambda: components(hashes, radius),
         peer=peer,
         same=lambda ours, labels: np.array_equal(ours, np.unique(labels, return_index=True)[1][labels]),

@@ -5,13 +5,14 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torchvision import transforms
+from torchvision import models, transforms
 
 from weather import demo
-from weather.config import IMAGENET_MEAN, IMAGENET_STD
+from weather.config import BACKBONES, IMAGENET_MEAN, IMAGENET_STD
 from weather.models.runtime import choose_runtime
 from weather.models.weights import SECOND_PAPER, pretrained
 from weather.runs import ranks
@@ -29,9 +30,16 @@ def scratch() -> Path:
 
 
 def network(arch: str, head: str = "linear") -> nn.Module:
-    """ImageNet weights under a new head. VGG16-BN's 0.5 GB would change no timing, so it starts at random."""
-    [start] = pretrained([arch], ["vgg16_bn=none"], SECOND_PAPER)
-    return start.new_model(len(CLASSES), head, seed=0).eval().to(DEVICE)
+    """ImageNet weights under a new head. A few start at random instead, which changes no timing."""
+    torch.manual_seed(0)
+    if arch.startswith("timm:"):
+        model = timm.create_model(arch.removeprefix("timm:"), pretrained="resnet" in arch, num_classes=len(CLASSES))
+    elif arch in BACKBONES:
+        [start] = pretrained([arch], ["vgg16_bn=none"], SECOND_PAPER)
+        model = start.new_model(len(CLASSES), head, seed=0)
+    else:
+        model = models.get_model(arch, num_classes=len(CLASSES))
+    return model.eval().to(DEVICE)
 
 
 def plain_transform(size: int, *augmentation: object) -> transforms.Compose:

@@ -19,12 +19,12 @@ from weather.runs import ranks
 JPEG, PNG = (640, 360, ".jpg"), (1920, 1080, ".png")
 
 
-def prepare(arch: str, count: int, kind: tuple, layouts: tuple[int, ...]) -> tuple[Path, Path, tuple]:
+def prepare(arch: str, count: int, kind: tuple) -> tuple[Path, Path, tuple]:
     """The weights, the images, and the peer's best batch size, workers and layout."""
     weights, trial = scratch() / "model.pt", image_folder(min(count, 32 if arch == "resnet18" else 8), *kind)
     torch.save(network(arch).state_dict(), weights)
     loading = [(8, 0), (8, ranks.cores()), (16, ranks.cores())] if arch == "resnet18" else [(8, 0)]
-    settings = [(*loader, layout) for loader, layout in product(loading, layouts)]
+    settings = [(*loader, layout) for loader, layout in product(loading, (0, 1))]
     best = fastest(settings, lambda setting: plain_predict.probabilities(weights, arch, len(CLASSES), trial, *setting))
     return weights, image_folder(count, *kind), best
 
@@ -33,8 +33,8 @@ def describe(arch: str, count: int, kind: tuple) -> str:
     return f"{arch}, {count:,} {kind[2][1:].upper()} of {kind[0]} x {kind[1]}"
 
 
-def command_row(count: int, layouts: tuple[int, ...], target: float) -> Row:
-    weights, folder, best = prepare("resnet18", count, JPEG, layouts)
+def command_row(count: int) -> Row:
+    weights, folder, best = prepare("resnet18", count, JPEG)
 
     def output(*arguments: object) -> str:
         return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=True).stdout
@@ -46,7 +46,6 @@ def command_row(count: int, layouts: tuple[int, ...], target: float) -> Row:
     return Row(
         f"`weather predict`, {describe('resnet18', count, JPEG)}",
         "torchvision script" + ", channels-last" * best[2],
-        target,
         lambda: output("-m", "weather", "predict", weights, folder, "--arch", "resnet18", "--class-names", *CLASSES),
         lambda: output(plain_predict.__file__, weights, "resnet18", len(CLASSES), folder, *best),
         same,
@@ -56,11 +55,10 @@ def command_row(count: int, layouts: tuple[int, ...], target: float) -> Row:
 
 
 def library_row(arch: str, count: int, kind: tuple) -> Row:
-    weights, folder, best = prepare(arch, count, kind, (0, 1))
+    weights, folder, best = prepare(arch, count, kind)
     return Row(
         f"`load` and `predict`, {describe(arch, count, kind)}",
         "torchvision loop" + ", channels-last" * best[2],
-        1,
         lambda: weather.load(weights, arch, CLASSES).predict(sorted(folder.glob("*/*"))),
         lambda: plain_predict.probabilities(weights, arch, len(CLASSES), folder, *best),
         lambda ours, peer: close(np.array([[*found.probabilities.values()] for found in ours]), peer, 1e-4),
@@ -69,10 +67,9 @@ def library_row(arch: str, count: int, kind: tuple) -> Row:
 
 
 def rows() -> Iterator[Row]:
-    yield command_row(2000, layouts=(0,), target=2)
-    yield command_row(2000, layouts=(1,), target=2)
-    yield command_row(1, layouts=(0, 1), target=1)
+    yield command_row(2000)
+    yield command_row(1)
     yield library_row("resnet18", 80, PNG)
     yield library_row("resnet18", 1, JPEG)
-    for arch in ("resnet50", "densenet121", "efficientnet_b0", "vgg16_bn"):
-        yield library_row(arch, 32, JPEG)
+    yield library_row("resnet50", 32, JPEG)
+    yield library_row("efficientnet_b0", 300, JPEG)

@@ -16,9 +16,10 @@ from torchvision import transforms
 
 from weather.attribution import grad_cam, integrated_gradients
 from weather.errors import InputError
-from weather.models.foreign import open_foreign
+from weather.models import foreign as opening
 from weather.models.layers import find_layers
 from weather.models.logits import as_logits
+from weather.models.opening import ModelOptions
 from weather.sanity import reset_copy
 
 CLASSES = ["snow", "fog", "rain"]
@@ -52,6 +53,10 @@ def as_function(preprocessing):
         assert (preprocessing.resize, tuple(preprocessing.mean)) == ("square", (0.485, 0.456, 0.406))
         return square(preprocessing.size)
     return preprocessing
+
+
+def open_foreign(source, *options, **named):
+    return opening.open_foreign(source, ModelOptions(*options, **named))
 
 
 # Each of these saves a model, and returns it, its library's input for PICTURE, and what `open_foreign` makes of it.

@@ -21,6 +21,7 @@ from weather.adapt.decision import action, frames_to_label, gain_from_sample
 from weather.cli.main import main
 from weather.models.checkpoint import read_checkpoint
 from weather.models.foreign import open_foreign
+from weather.models.opening import ModelOptions
 from weather.models.saving import in_own_form
 from weather.records.adapt import Teaching
 
@@ -172,7 +173,7 @@ def test_a_checkpoint_of_ours_comes_back_and_is_not_scored_on_what_it_has_seen(d
 
 def round_trip(source, folder, **options):
     """Change the last weight of a model, and write it in its own form. Returns the changed network."""
-    before = open_foreign(source, class_names=CLASSES, **options).network
+    before = open_foreign(source, ModelOptions(class_names=CLASSES, **options)).network
     after = copy.deepcopy(before)
     list(after.parameters())[-1].data += 1
     for name, content in in_own_form(str(source), CLASSES, before, after, "adapted").items():

@@ -2,48 +2,35 @@
 
 import json
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from weather.errors import InputError
 from weather.models.libraries import for_timm, for_torchvision, for_transformers
-from weather.models.libraries.common import ForeignModel, Request, first_line
+from weather.models.libraries.common import ForeignModel, ModelOptions, Request, first_line
 from weather.models.states import read_state
-
-__all__ = ["ForeignModel", "open_foreign"]
 
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl", ".onnx", ".h5", ".json", ".zip")
 
 
-def open_foreign(
-    source: str | Path,
-    arch: str | None = None,
-    class_names: Sequence[str] | None = None,
-    *,
-    size: int | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
-    transform_input: bool | None = None,
-) -> ForeignModel:
+def open_foreign(source: str | Path, options: ModelOptions) -> ForeignModel:
     """A state dict needs `arch`, as NAME (torchvision) or timm:NAME, and `class_names`. The others bring their own.
 
     No code from `source` is run. Give it as the user typed it: a `Path` forgets the "./" that marks it as no hub id.
     """
-    request = Request(str(source), class_names, size, mean, std)
-    if transform_input is not None and arch not in for_torchvision.MAY_TRANSFORM_INPUT:
+    request = Request(**vars(options), source=str(source))
+    if request.transform_input is not None and request.arch not in for_torchvision.MAY_TRANSFORM_INPUT:
         archs = " and ".join(for_torchvision.MAY_TRANSFORM_INPUT)
         raise InputError(f"--transform-input and --no-transform-input are only for torchvision's {archs}.")
     with torch.random.fork_rng([]), torch.inference_mode(False):
-        is_file = Path(source).is_file()
-        model = _open_file(request, arch, transform_input) if is_file else _open_described(request, arch)
+        model = _open_file(request) if Path(source).is_file() else _open_described(request)
     model.network.float().eval()
     return model
 
 
-def _open_file(request: Request, arch: str | None, transform_input: bool | None) -> ForeignModel:
-    path = Path(request.source)
+def _open_file(request: Request) -> ForeignModel:
+    path, arch = Path(request.source), request.arch
     advice = f" Or give the folder {path.parent}, whose config.json may describe it."
     state = read_state(path)
     if not arch or not request.class_names:
@@ -54,11 +41,12 @@ def _open_file(request: Request, arch: str | None, transform_input: bool | None)
         )
     if arch.startswith("timm:"):
         return for_timm.open_state(request, state, arch.removeprefix("timm:"))
-    return for_torchvision.open_state(request, state, arch, transform_input)
+    return for_torchvision.open_state(request, state, arch, request.transform_input)
 
 
-def _open_described(request: Request, arch: str | None) -> ForeignModel:
+def _open_described(request: Request) -> ForeignModel:
     """A folder or a hub id, whose config.json says which library it is for."""
+    arch = request.arch
     if Path(request.source).is_dir():
         file, timm_name = Path(request.source) / "config.json", f"local-dir:{request.source}"
         if not file.is_file():

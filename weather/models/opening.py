@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from weather.errors import InputError
 from weather.models.architectures import build, recognise
 from weather.models.checkpoint import Checkpoint, is_checkpoint, read_checkpoint
 from weather.models.foreign import open_foreign
-from weather.models.libraries.common import check_preprocessing, describe
+from weather.models.libraries.common import ModelOptions, check_preprocessing, describe
 from weather.models.logits import as_logits
 from weather.models.model import Model
 from weather.models.preprocessing import Transform, noise_image, preprocessor, refuse_random
@@ -25,18 +24,6 @@ from weather.runs.formats import plain
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ModelOptions:
-    """What a model's file may not say about it."""
-
-    arch: str | None = None
-    class_names: Sequence[str] | None = None
-    size: int | None = None
-    mean: Sequence[float] | None = None
-    std: Sequence[float] | None = None
-    transform_input: bool | None = None
-
-
 def open_model(source: str | os.PathLike, options: ModelOptions, runtime: Runtime) -> Model:
     """A checkpoint of ours, a state dict, or a Hugging Face or timm folder or hub id."""
     if is_checkpoint(Path(source)):
@@ -44,7 +31,7 @@ def open_model(source: str | os.PathLike, options: ModelOptions, runtime: Runtim
         _refuse_contradictions(checkpoint, options, source)
         model, preprocessing_words = from_checkpoint(checkpoint, runtime), describe(checkpoint.info.preprocessing)
     else:
-        foreign = open_foreign(os.fspath(source), **vars(options))
+        foreign = open_foreign(os.fspath(source), options)
         network = foreign.network
         # Our own backbones give logits, so predicting need not wait for a probe. Two classes may share one output.
         if foreign.name not in BACKBONES or len(foreign.classes) == 2:

@@ -27,14 +27,22 @@ class ForeignModel:
 
 
 @dataclass(frozen=True)
-class Request:
-    """The model to open, and what the user says of it. None leaves a value to the model or its library."""
+class ModelOptions:
+    """What a model's file may not say about it. None leaves a value to the model or its library."""
+
+    arch: str | None = None
+    class_names: Sequence[str] | None = None
+    size: int | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+    transform_input: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(ModelOptions):
+    """The options, with the model that they are for."""
 
     source: str
-    class_names: Sequence[str] | None
-    size: int | None
-    mean: Sequence[float] | None
-    std: Sequence[float] | None
 
     def __post_init__(self) -> None:
         if self.class_names is not None:
