@@ -1,6 +1,6 @@
 """Seconds and peak memory of whole commands on N generated JPEGs: `python -m benchmarks.commands 300 3000`.
 
-Each starts in a new process with an empty cache. `weather predict` is the yardstick: it decodes and runs each image once.
+Each starts in a new process with an empty cache. `weather predict`, which runs each image once, is the yardstick.
 """
 
 import argparse

@@ -8,6 +8,7 @@ import pytest
 import torch
 from conftest import ROOT, records, run
 from survival import arguments, finish, kill_and_rerun, start, wait_for
+from tiny_teacher import write_tiny_teacher
 
 import run_adda
 import run_holdout
@@ -86,6 +87,16 @@ def test_two_ranks_share_the_fits_and_write_the_same_records(shortcuts, script, 
     output = finish(start(command, tmp_path / "ranks", *launchers(1)))
     assert "seed1, epoch" in output and "seed2, epoch" not in output  # only the first rank speaks
     assert records(tmp_path / "ranks") == expected
+
+
+def test_two_ranks_share_the_embedding_of_a_teacher_which_may_be_clip(shortcuts, tmp_path):
+    teacher = write_tiny_teacher(tmp_path / "teacher", "CLIP")
+    command = arguments("run_adda", tmp_path / "data")
+    command += ["--teacher", str(teacher), "--select", "label-free", "--methods", "auto"]
+    run(run_adda.main, *command[1:], "--out", tmp_path / "clean")
+    finish(start([str(ROOT / "tests/shortcuts.py"), *command], tmp_path / "ranks", *launchers(1)))
+    assert list(tmp_path.glob("ranks/cache/teacher-*/*.npz"))
+    assert records(tmp_path / "ranks") == records(tmp_path / "clean")
 
 
 JOIN = """

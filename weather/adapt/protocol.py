@@ -33,7 +33,7 @@ from weather.runs.files import digest
 from weather.runs.formats import array_format
 from weather.runs.store import Store, Unit, complete
 
-REVISION = 4
+REVISION = 5
 TABLES = ("split.csv", "predictions.csv", "test_predictions.csv", "pictures.npz")
 FREE_TO_CHANGE = ("backbones", "methods", "seeds", "classes", "weights", "demo_frames", "teacher")
 

@@ -41,7 +41,7 @@ def _open_file(request: Request) -> ForeignModel:
         )
     if arch.startswith("timm:"):
         return for_timm.open_state(request, state, arch.removeprefix("timm:"))
-    return for_torchvision.open_state(request, state, arch, request.transform_input)
+    return for_torchvision.open_state(request, state, arch)
 
 
 def _open_described(request: Request) -> ForeignModel:

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from weather.models.foreign import open_foreign
+from weather.models.libraries.common import ModelOptions
 from weather.models.pickles import Inert, read_inert
 from weather.models.states import State, own_keys, read_state
 
@@ -36,7 +37,7 @@ def in_own_form(
     if hasattr(after, "save_pretrained"):
         files = _transformers_files(after) | files
     else:
-        state = open_foreign(source, class_names=classes).network.state_dict() | changes
+        state = open_foreign(source, ModelOptions(class_names=classes)).network.state_dict() | changes
         files["model.safetensors"] = save(separate_tensors(state))
     return {f"{name}/{file}": content for file, content in files.items()}
 

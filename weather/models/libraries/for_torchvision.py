@@ -15,7 +15,7 @@ from weather.models.states import State, load_exactly, own_keys
 MAY_TRANSFORM_INPUT = ("inception_v3", "googlenet")
 
 
-def open_state(request: Request, state: State, arch: str, transform_input: bool | None) -> ForeignModel:
+def open_state(request: Request, state: State, arch: str) -> ForeignModel:
     if arch not in models.list_models(models):
         raise InputError(
             f"{arch!r} is not one of torchvision's classifiers, such as {', '.join(BACKBONES)}. "
@@ -24,13 +24,13 @@ def open_state(request: Request, state: State, arch: str, transform_input: bool 
     size = request.size or _own_size(arch, state)
     options: dict[str, object] = {}
     if arch in MAY_TRANSFORM_INPUT:
-        if transform_input is None:
+        if request.transform_input is None:
             raise InputError(
                 f"A state dict does not record whether {arch} had transform_input on. Give --transform-input if the "
                 "model was built with pretrained weights, which turns it on, and --no-transform-input if without."
             )
         # The auxiliary heads run only in training, and fine-tuning often leaves them with ImageNet's classes.
-        options = {"transform_input": transform_input, "aux_logits": False, "init_weights": True}
+        options = {"transform_input": request.transform_input, "aux_logits": False, "init_weights": True}
         state = {key: value for key, value in state.items() if not {"AuxLogits", "aux1", "aux2"} & set(key.split("."))}
     elif arch.startswith("vit_"):
         options = {"image_size": size}
@@ -56,8 +56,8 @@ def open_state(request: Request, state: State, arch: str, transform_input: bool 
     std = IMAGENET_STD if request.std is None else tuple(request.std)
     steps = Preprocessing(size, "square", mean, std)
     words = describe(steps)
-    if transform_input is not None:
-        words += f", transform_input {'on' if transform_input else 'off'}"
+    if request.transform_input is not None:
+        words += f", transform_input {'on' if request.transform_input else 'off'}"
     constructor = partial(_build, arch, outputs, options, one_layer_head)
     return ForeignModel(network, arch, classes, steps, words, constructor)
 
