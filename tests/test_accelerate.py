@@ -2,6 +2,7 @@
 
 import copy
 import io
+import types
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -126,6 +127,14 @@ def test_backbones_are_rewritten_and_keep_their_function(name):
     for shape in ((3, 3, 61, 45), (1, 3, 9, 12)):
         assert_same_function(fast, model, torch.randn(shape))
         assert is_rewritten(fast, torch.randn(shape))
+
+
+def test_the_parts_of_a_model_that_cannot_be_traced_are_rewritten():
+    model, x = HuggingFace().model.eval(), torch.randn(2, 3, 32, 32)
+    model.forward = types.MethodType(lambda self, x: type(self).forward(self, x).logits[: len(x)], model)
+    fast = accelerate(model)
+    assert_same_function(fast, model, x)
+    assert "batch_norm" in calls(model, x) and "batch_norm" not in calls(fast, x)
 
 
 def test_a_transformers_linear_layers_are_rewritten():

@@ -1,6 +1,7 @@
 """The changes to a traced graph. Each keeps its function, unless the model changes a tensor that it uses elsewhere in
 place, which the probe in network.py finds."""
 
+import inspect
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -36,6 +37,9 @@ def rewrite(model: nn.Module) -> nn.Module:
 def _rewrite_children(module: nn.Module) -> None:
     """They keep their types and attributes, which their parent's `forward` may ask for."""
     for child in module.children():
+        if len(inspect.signature(child.forward).parameters) != 1:  # its parent may give it more than a graph takes
+            _rewrite_children(child)
+            continue
         rewritten = rewrite(child)
         if rewritten is not child and any(isinstance(part, FrozenConv) for part in rewritten.modules()):
             vars(child)["forward"] = partial(_either, rewritten, child.forward)

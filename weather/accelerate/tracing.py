@@ -16,10 +16,11 @@ TRACING = threading.RLock()  # held while tracing, during which fx patches every
 
 
 def trace(module: nn.Module) -> fx.GraphModule | None:
-    """None if the module's own `forward` cannot be traced. Its Python state may change, so give a copy."""
+    """None if its own `forward` cannot be traced, or gives no single tensor. Give a copy: its state may change."""
     tracer = _Tracer()
     graph = tracer.trace(nn.Sequential(module))  # in which optional arguments keep their defaults
-    if any(constant is module for constant in tracer.constants.values()):
+    [output] = graph.output_node().args
+    if not isinstance(output, fx.Node) or any(constant is module for constant in tracer.constants.values()):
         return None
     return fx.GraphModule(tracer.constants, graph)
 
