@@ -1,5 +1,6 @@
 """Each loss moves the model the way that it should, and each rule selects what it should."""
 
+import copy
 from dataclasses import replace
 from functools import partial
 
@@ -26,7 +27,7 @@ from weather.models.states import state_digest
 from weather.models.training import Task, train
 from weather.records.checkpoint import Adaptation, AdaptedEpoch
 
-CPU = Runtime(torch.device("cpu"))
+CPU = Runtime(torch.device("cpu"), accelerated=False)  # in float32, as the oracles are
 CONFIG = AdaptConfig(adapt_epochs=1, confidence=0.0)
 NO_LOSS = replace(CONFIG, adversarial_weight=0, entropy_weight=0, consistency_weight=0, adapt_rate=1e-6)
 EVERYONE = np.arange(12)
@@ -267,3 +268,13 @@ def test_agreement_rewards_no_class_balance():
     skewed = np.repeat([0, 1], [95, 5])
     assert agreement(skewed, skewed) == 1
     assert agreement(0 * skewed, skewed) == pytest.approx(0.95 / (0.95 + 0.5))
+
+
+@pytest.mark.parametrize("method", ["wa-adda", "self-training"])
+def test_adaptation_steps_in_mixed_precision_and_records_it(problem, monkeypatch, method):
+    monkeypatch.setattr("weather.models.runtime.has_native_bfloat16", lambda: True)
+    mixed, used = replace(problem, network=copy.deepcopy(problem.network), runtime=Runtime(CPU.device)), set()
+    mixed.network.layer4.register_forward_hook(lambda _layer, _inputs, y: used.add((y.requires_grad, y.dtype)))
+    outcome = run_method((adversarial_methods(CONFIG) | our_methods(CONFIG))[method], mixed, seed=0)
+    assert used == {(True, torch.bfloat16), (False, torch.float32)}
+    assert [epoch.precision for epoch in outcome.history] == [None, "mixed bfloat16"]

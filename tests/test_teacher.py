@@ -36,7 +36,8 @@ def test_centring_mends_a_camera_on_which_every_image_looks_like_one_class():
     assert teaching.centring == 1 and accuracy > 0.97
 
 
-def test_neighbours_mend_names_that_are_often_wrong():
+def test_neighbours_mend_names_that_are_often_wrong(monkeypatch):
+    monkeypatch.setattr("weather.adapt.teacher.SEVERAL_CLASSES", 6)
     target, truth = images([100] * 3, 1)
     target[::5, :3] = np.roll(target[::5, :3], 1, axis=1) / 4
     assert np.mean(teach(Embedded(NAMES, True, *images([0] * 3, 0), target), np.zeros((300, 3))).labels == truth) > 0.95
@@ -63,9 +64,10 @@ def test_a_target_of_one_class_keeps_the_model():
     assert teaching.keeps == "the target looks like one class" and accuracy == unadapted
 
 
-def test_one_class_that_varies_along_the_names_keeps_a_model_that_favours_it():
+@pytest.mark.parametrize("scales", [[1, 4, 4], [0.2, 4, 4]], ids=["mostly named rightly", "half named wrongly"])
+def test_one_class_that_varies_along_the_names_keeps_a_model_that_favours_it(scales):
     target, _ = images([200, 0, 0], 1)
-    target[:, :3] *= [1, 4, 4]
+    target[:, :3] *= scales
     own = [2, 0, 0] + np.random.default_rng(2).normal(size=(200, 3))
     teaching = teach(Embedded(NAMES, True, *images([60] * 3, 0), target), own)
     assert 0 < teaching.centring < 1 and "may be of one class" in teaching.keeps
@@ -78,7 +80,7 @@ def test_no_balance_is_forced_on_a_skewed_target(counts):
 
 
 def test_a_model_that_is_better_than_the_names_is_kept():
-    target, truth = images([100] * 3, 1)
+    target, truth = images([100] * 3, 1, gap=10)
     target[::4, :3] = np.roll(target[::4, :3], 1, axis=1)
     target[:, 20:23] *= 2
     teaching = teach(Embedded(NAMES, True, *images([0] * 3, 0), target), np.eye(3)[truth])

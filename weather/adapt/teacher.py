@@ -3,7 +3,8 @@
 Each image is scored against the class names, as far as the source's labels bear them out, and otherwise against the
 source's images; the unadapted model adds its opinion, and the nearest neighbours vote. The target's mean is removed
 only as far as its spread between the classes shows that it holds several. The unadapted model is kept if the target
-looks like one class, or if that model's classes already follow the neighbours nearly as well as the teacher's do.
+may be one class and the teacher would not name it more often, or if that model's classes already follow the neighbours
+nearly as well as the teacher's do.
 """
 
 from typing import NamedTuple
@@ -15,7 +16,6 @@ from weather.records.adapt import Teaching
 from weather.stats import scores
 
 ONE_CLASS, SEVERAL_CLASSES = 5, 15  # the spreads at which centring begins, and is complete
-DOMINANT = 0.6  # the share of the target from which its commonest class may be its only one
 MODEL_WEIGHT = 0.3  # of the unadapted model's opinion, beside 1 for the vision-language model's
 SHARPNESS = 3  # the standard deviation that opinions are given, as logits
 NEIGHBOURS, REACH = 10, 0.7  # how many vote, and their part of an image's probabilities
@@ -62,9 +62,8 @@ def teach(embedded: Embedded, own_logits: np.ndarray) -> Teaching:
     shares = (votes.mean(axis=0) * len(names)).clip(1 / EVENING, EVENING)  # 1 for a class with an even share
     labels = (votes / shares**centring).argmax(axis=1)
 
-    counts = np.bincount(image_by_image.argmax(axis=1))
-    may_be_one_class = centring < 1 and counts.max() >= DOMINANT * len(target)
-    if may_be_one_class and np.sum(own == counts.argmax()) >= np.sum(labels == counts.argmax()):
+    commonest = np.bincount(image_by_image.argmax(axis=1)).argmax()
+    if centring < 1 and np.sum(own == commonest) >= np.sum(labels == commonest):
         return keep("the target may be of one class, which the model names more often than the teacher would")
     if modularity(own, neighbours) + LEAD >= modularity(_scaled(image_by_image, 1).argmax(axis=1), neighbours):
         return keep("the model already gives similar images one class nearly as consistently as the teacher does")
