@@ -14,11 +14,12 @@ from benchmarks.inputs import CLASSES, DEVICE, RUNTIME, image_folder, network, p
 from weather import demo
 from weather.config import Preprocessing, Recipe
 from weather.data.cache import decode
+from weather.models.augmentation import flip
 from weather.models.preprocessing import reader
 from weather.models.training import Task, train
 from weather.runs import ranks
 
-STEPS = 4
+STEPS = 6
 
 
 def step_row(arch: str) -> Row:
@@ -26,7 +27,6 @@ def step_row(arch: str) -> Row:
     recipe, start = Recipe(epochs=1, batch=32), network(arch)
     count = STEPS * recipe.batch
     pixels = np.array([photograph(frame, 224, 224) for frame in demo.domains(count)[:count]])
-    pixels = np.maximum(pixels, pixels[:, :, ::-1])  # so that flips change nothing
     task = Task(pixels, np.arange(count) % len(CLASSES), np.arange(count), np.arange(1), Preprocessing())
     read = reader(pixels, task.preprocessing, DEVICE)
 
@@ -36,7 +36,7 @@ def step_row(arch: str) -> Row:
         scaler, losses = RUNTIME.gradient_scaler(), []
         for batch in torch.randperm(count).view(STEPS, -1).numpy():
             with RUNTIME.autocast(model):
-                loss = F.cross_entropy(model(read(batch)), torch.from_numpy(task.labels[batch]).to(DEVICE))
+                loss = F.cross_entropy(model(flip(read(batch))), torch.from_numpy(task.labels[batch]).to(DEVICE))
             optimizer.zero_grad()
             scaler.scale(loss).backward()
             scaler.step(optimizer)
