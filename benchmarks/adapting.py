@@ -14,7 +14,7 @@ from benchmarks.inputs import CLASSES, DEVICE, RUNTIME, close, network
 from weather import adversarial, demo
 from weather.adapt.adda import adversarial_methods
 from weather.adapt.loop import run_method
-from weather.adapt.problem import Images, Problem
+from weather.adapt.problem import Images, Problem, shuffled
 from weather.adapt.stages import Stages, split_backbone
 from weather.config import AdaptConfig, Preprocessing
 from weather.models.preprocessing import Standard, reader
@@ -42,7 +42,7 @@ def plain_loop(problem: Problem, epochs: int) -> nn.Module:
         optimizer.step()
 
     for _ in range(epochs):
-        for batch in problem.shuffled(SETTINGS.batch):
+        for batch in shuffled(problem.target.count, SETTINGS.batch):
             z_source = encode(source, problem.view(problem.source, batch))
             z = encode(target, problem.view(problem.target, batch))
             logits = target.head(z)
@@ -85,7 +85,7 @@ def rows() -> Iterator[Row]:
     model, steps, labels = network("resnet18", "mlp"), Preprocessing(SIZE), torch.arange(COUNT) % len(CLASSES)
     domains = (Images(reader(pixels, steps, DEVICE), COUNT, labels) for pixels in (source, target))
     split, inputs = partial(split_backbone, arch="resnet18"), Standard(steps, DEVICE, torch.float32)
-    problem = Problem(model, split, inputs, RUNTIME, *domains, may_jitter=True)
+    problem = Problem(model, split, inputs, RUNTIME, *domains, may_jitter=True, sample=np.arange(COUNT))
     yield Row(
         f"Four WA-ADDA epochs, resnet18, {SIZE} px, {COUNT} images",
         f"Plain loop over both encoders, {RUNTIME.training_precision()}",

@@ -23,7 +23,7 @@ STEPS = 6
 
 
 def step_row(arch: str) -> Row:
-    """Through `train`, as one epoch of a few steps that is validated on one image."""
+    """Through `train`, as one epoch of a few steps. Both sides validate on one image and keep the weights."""
     recipe, start = Recipe(epochs=1, batch=32), network(arch)
     count = STEPS * recipe.batch
     pixels = np.array([photograph(frame, 224, 224) for frame in demo.domains(count)[:count]])
@@ -42,6 +42,9 @@ def step_row(arch: str) -> Row:
             scaler.step(optimizer)
             scaler.update()
             losses.append(loss.item())
+        with torch.no_grad(), RUNTIME.autocast(model):
+            model.eval()(read(task.val))
+        copy.deepcopy(model.state_dict())
         return float(np.mean(losses))
 
     return Row(
@@ -50,7 +53,6 @@ def step_row(arch: str) -> Row:
         lambda: train(copy.deepcopy(start), task, recipe, 0, RUNTIME)[0].loss,
         peer,
         lambda ours, plain: abs(ours - plain) < 0.1 * plain,
-        2,
     )
 
 

@@ -3,6 +3,7 @@
 import random
 import shutil
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -12,7 +13,7 @@ from tiny_teacher import write_tiny_teacher
 
 import run_adda
 import weather
-from weather.adapt import ours, protocol, scoring, teacher
+from weather.adapt import embedding, ours, protocol, scoring, teacher
 from weather.adapt.vision_language import VisionLanguageModel
 from weather.data.collection import prepare
 from weather.data.layouts import read_listing
@@ -95,6 +96,18 @@ def test_auto_is_the_candidate_that_agrees_best_with_the_teacher(finished):
         for name in ("auto", "self-training", "source-only")
     )
     assert auto == chosen != source
+
+
+def test_a_large_target_is_judged_on_the_teachers_sample_and_predicted_whole(command, target, tmp_path, monkeypatch):
+    monkeypatch.setattr(embedding, "TARGET_IMAGES", 9)
+    run(run_adda.main, *command, "--target", target, "--out", tmp_path)
+    assert {np.load(file)["predictions"].shape[1] for file in tmp_path.glob("adda/epochs/*.npz")} == {9}
+    runs, files = results(tmp_path / "adda")["runs"], sorted(target.glob("*/*.png"))
+    assert runs[-1]["method"] == "auto" and runs[-1]["epoch"]
+    for method in (one["method"] for one in runs):
+        answers = weather.load(tmp_path / f"adda/models/resnet18-{method}-seed1.safetensors").predict(files)
+        expected = {(method, file.name, answer.predicted) for file, answer in zip(files, answers, strict=True)}
+        assert {row for row in predictions(tmp_path) if row[0] == method} == expected
 
 
 def test_an_adapted_checkpoint_remembers_the_target_as_seen(finished, target, photos, tmp_path):

@@ -52,7 +52,7 @@ def make_problem(arch, epochs):
     train(network, Task(source, labels, EVERYONE, EVERYONE, steps), replace(SOURCE_RECIPE, epochs=epochs), 0, CPU)
     domains = (Images(reader(pixels, steps, CPU.device), 12, torch.from_numpy(labels)) for pixels in (source, target))
     inputs = Standard(steps, CPU.device, torch.float32)
-    return Problem(network, partial(split_backbone, arch=arch), inputs, CPU, *domains, may_jitter=True)
+    return Problem(network, partial(split_backbone, arch=arch), inputs, CPU, *domains, may_jitter=True, sample=EVERYONE)
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_every_backbone_goes_through_both_phases_and_only_its_last_stage_moves(a
     source = state_digest(problem.network.state_dict())
     method = after_one_epoch("wa-adda", problem)
     torch.testing.assert_close(
-        method.target_logits(), method.network(problem.target.read(EVERYONE)), rtol=1e-2, atol=1e-2
+        method.sample_logits(), method.network(problem.target.read(EVERYONE)), rtol=1e-2, atol=1e-2
     )
     trained = [name for name, _ in problem.network.named_parameters() if not name.startswith(("fc", "classifier"))]
     tail = trained[next(i for i, name in enumerate(trained) if name.startswith(f"{BACKBONES[arch]}.")) :]
@@ -200,9 +200,9 @@ def test_adabn_measures_the_targets_statistics(problem):
 def test_self_training_learns_labels_that_the_source_model_did_not_give(fixed):
     other = replace(fixed.target, labels=(fixed.target.labels + 1) % 3)
     problem = replace(fixed, target=other, source=replace(other, count=0))
-    assert (Method(problem).target_logits().argmax(dim=1) == other.labels).float().mean() < 0.3
+    assert (Method(problem).sample_logits().argmax(dim=1) == other.labels).float().mean() < 0.3
     method = after_one_epoch("self-training", problem, replace(CONFIG, batch=24))
-    assert method.target_logits().argmax(dim=1).equal(other.labels)
+    assert method.sample_logits().argmax(dim=1).equal(other.labels)
     assert {key.partition(".")[0] for key in changed(method)} == {"layer4", "fc"}
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from weather import adversarial
-from weather.adapt.problem import Method, NewMethod, Problem, unfrozen
+from weather.adapt.problem import Method, NewMethod, Problem, shuffled, unfrozen
 from weather.config import ADVERSARIAL, AdaptConfig, Switches
 from weather.stats import class_weights
 
@@ -38,7 +38,7 @@ class Adda(Method):
         self.parts["encoder optimizer"] = self.encoder_optimizer
 
     def train_epoch(self) -> None:
-        for batch in self.problem.shuffled(self.config.batch):
+        for batch in shuffled(self.problem.target.count, self.config.batch):
             self.step(batch)
 
     def step(self, batch: np.ndarray) -> None:

@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
     network: nn.Module  # at the selected epoch
     epoch: int
     history: list[AdaptedEpoch]  # from epoch 0
-    predictions: np.ndarray  # [epochs + 1, target images]
+    predictions: np.ndarray  # [epochs + 1, sampled images]
 
 
 class _Predictions(list[Tensor]):
@@ -50,7 +50,7 @@ def run_method(
 
     def judge(epoch: int, candidate: Method) -> None:
         with torch.no_grad():
-            logits = candidate.target_logits()
+            logits = candidate.sample_logits()
         predictions.append(logits.argmax(dim=1))
         predicted = predictions[-1].numpy()
         taught = problem.target.labels.numpy()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from weather.adapt.problem import Images, Method, NewMethod, Problem, unfrozen
+from weather.adapt.problem import Images, Method, NewMethod, Problem, shuffled, unfrozen
 from weather.config import AdaptConfig
 from weather.models.inference import evaluate
 
@@ -37,16 +37,16 @@ class AdaBN(Method):
         encoder = self.stages.encoder
         norms = [layer for layer in encoder.modules() if isinstance(layer, nn.BatchNorm2d)]
         seen = 0
-        for batch in self.problem.shuffled(self.batch):
+        for batch in shuffled(len(self.problem.sample), self.batch):
             seen += len(batch)
             for norm in norms:
                 norm.train().momentum = len(batch) / seen  # a plain mean, in which the source's values have no part
             encoder(self.problem.target.read(batch))
         encoder.eval()
 
-    def target_logits(self) -> Tensor:
-        target = self.problem.target
-        return evaluate(self.problem.for_target(self.network), target.read, target.everyone)
+    def sample_logits(self) -> Tensor:
+        problem = self.problem
+        return evaluate(problem.for_sample(self.network), problem.target.read, problem.sample)
 
 
 class SelfTraining(Method):

@@ -21,7 +21,7 @@ from weather.models.runtime import Runtime
 SOURCE_VIEWS = 2  # the source encoder is frozen, so that its features for a few views serve every epoch
 SMALLEST_CROP = 0.8  # of each side
 STRONG_JITTER = 0.4
-TRUNK_BYTES = 2**30  # the most memory spent on keeping the frozen trunk's output for the plain target
+TRUNK_BYTES = 2**30  # the most memory spent on keeping the frozen trunk's output for the sample
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Problem:
     source: Images  # there may be none
     target: Images
     may_jitter: bool
+    sample: np.ndarray  # the first target images, which judge each epoch
     teacher_keeps: bool = False  # whether the target's labels are just the model's own classes
 
     @property
@@ -56,12 +57,9 @@ class Problem:
     def trunk(self) -> nn.Module:
         return self.runtime.frozen(self.split(self.network).trunk)
 
-    def for_target(self, network: nn.Module) -> nn.Module:
-        """The quickest form of a network for one pass over the target."""
-        return self.runtime.frozen(network) if repays_rewriting(self.target.count, self.inputs.size) else network
-
-    def shuffled(self, batch: int) -> list[np.ndarray]:
-        return batches(torch.randperm(self.target.count).numpy(), batch)
+    def for_sample(self, network: nn.Module) -> nn.Module:
+        """The quickest form of a network for one pass over the sample."""
+        return self.runtime.frozen(network) if repays_rewriting(len(self.sample), self.inputs.size) else network
 
     def view(self, images: Images, indices: np.ndarray, strong: bool = False) -> Tensor:
         """Weak: a random crop and flip. Strong: also colour jitter and blur."""
@@ -78,11 +76,11 @@ class Problem:
 
     @cached_property
     def after_trunk(self) -> Callable[[np.ndarray], Tensor]:
-        """The frozen trunk's output for plain target images, which is kept in memory if it fits."""
+        """The frozen trunk's output for the sample's plain images, which is kept in memory if it fits."""
         target = self.target
-        if self.through_trunk(target.read(target.everyone[:1])).nbytes * target.count > TRUNK_BYTES:
+        if self.through_trunk(target.read(self.sample[:1])).nbytes * len(self.sample) > TRUNK_BYTES:
             return lambda indices: self.through_trunk(target.read(indices))
-        outputs = evaluate(self.trunk, target.read, target.everyone)
+        outputs = evaluate(self.trunk, target.read, self.sample)
         return lambda indices: outputs[indices].to(self.device)
 
     @cached_property
@@ -123,13 +121,17 @@ class Method:
         self.scaler.step(optimizer)
         self.scaler.update()
 
-    def target_logits(self) -> Tensor:
+    def sample_logits(self) -> Tensor:
         """As long as the trunk is the source's, its saved outputs serve."""
         problem, rest = self.problem, nn.Sequential(self.stages.tail, self.stages.head)
-        return evaluate(problem.for_target(rest), problem.after_trunk, problem.target.everyone)
+        return evaluate(problem.for_sample(rest), problem.after_trunk, problem.sample)
 
 
 NewMethod = Callable[[Problem, Tensor], Method]  # from the problem, and each target image's weight in the losses
+
+
+def shuffled(count: int, batch: int) -> list[np.ndarray]:
+    return batches(torch.randperm(count).numpy(), batch)
 
 
 def unfrozen(weights: list[nn.Parameter]) -> list[Tensor]:

@@ -73,7 +73,7 @@ def teacher_name(source: Source) -> str:
 
 
 def epochs_name(model: Unit) -> str:
-    """Of the target's predictions after each epoch of the run that gave this model."""
+    """Of the sample's predictions after each epoch of the run that gave this model."""
     return f"epochs/{model.path.stem}.npz"
 
 
@@ -112,7 +112,8 @@ def label_target(
     return teachers
 
 
-def load_problem(domains: Domains, model: Model, teaching: Teaching | None) -> Problem:
+def load_problem(domains: Domains, model: Model, teaching: Teaching | None, rule: str) -> Problem:
+    """Without labels, only the images that the teacher saw can judge an epoch."""
     no_labels = torch.zeros(0, dtype=torch.long)
     pseudo_labels = torch.from_numpy(teaching.labels) if teaching else no_labels
     target = Images(partial(model.inputs.read, domains.target), len(domains.target), pseudo_labels)
@@ -129,6 +130,7 @@ def load_problem(domains: Domains, model: Model, teaching: Teaching | None) -> P
         source=source,
         target=target,
         may_jitter=source_jitter(domains) > 0,
+        sample=target.everyone if rule == "oracle" else np.arange(len(pseudo_labels)),
         teacher_keeps=bool(teaching and teaching.keeps),
     )
 
@@ -146,7 +148,7 @@ def adapt(
 
     @lru_cache(1)
     def problem(source: Source, is_taught: bool) -> Problem:
-        return load_problem(domains, source.open(), teachers[source].load() if is_taught else None)
+        return load_problem(domains, source.open(), teachers[source].load() if is_taught else None, config.select)
 
     def run(source: Source, method: str, model: Unit[Candidate]) -> Predictions:
         outcome = run_method(

@@ -34,11 +34,8 @@ class Fitted:
     unit: Unit
     adaptation: Adaptation
     teaching: Teaching | None
-    epochs: np.ndarray  # the target's predictions [epochs + 1, N]
-
-    @property
-    def on_target(self) -> np.ndarray:
-        return self.epochs[self.adaptation.epoch]
+    epochs: np.ndarray  # the predictions [epochs + 1, n] for the first n target images
+    on_target: np.ndarray  # the selected epoch's, for all of them
 
     def open(self) -> Model:
         model = self.source.open()
@@ -53,25 +50,37 @@ def saved_sources(store: Store, domains: Domains, runtime: Runtime) -> list[Sour
 
 def fitted_models(store: Store, sources: Sequence[Source], domains: Domains, rule: str) -> list[Fitted]:
     """Each unadapted model, and its copies from this and earlier commands, unless their run was never finished."""
-    bare = [Fitted(source, source.unit, UNADAPTED, None, np.zeros(0)) for source in sources]
+    bare = [Fitted(source, source.unit, UNADAPTED, None, np.zeros(0), np.zeros(0)) for source in sources]
     models = []
     for model, predicted in zip(bare, predict(store, bare, domains.target), strict=True):
         taught = store.saved(teacher_name(model.source), array_format(Teaching))
-        unadapted = replace(model, teaching=taught[0].load() if taught else None, epochs=predicted[None])
-        models += _with_copies(store, unadapted, rule)
+        teaching = taught[0].load() if taught else None
+        unadapted = replace(model, teaching=teaching, epochs=predicted[None], on_target=predicted)
+        models += _with_copies(store, unadapted, domains.target, rule)
     return sorted(models, key=lambda m: (m.source.arch, ADAPTATION_METHODS.index(m.adaptation.method), m.source.seed))
 
 
-def _with_copies(store: Store, unadapted: Fitted, rule: str) -> list[Fitted]:
+def _with_copies(store: Store, unadapted: Fitted, target: Collection, rule: str) -> list[Fitted]:
     source, by_method = unadapted.source, {"source-only": unadapted}
     for method in ADAPTATION_METHODS[1:]:
         for unit in store.saved(model_name(source.arch, source.seed, method, rule), source.format):
             model = replace(unadapted, unit=unit, adaptation=unit.load().adaptation)
             if model.adaptation.chosen in by_method:
-                by_method[method] = replace(model, epochs=by_method[model.adaptation.chosen].epochs)
+                by_method[method] = replace(by_method[model.adaptation.chosen], unit=unit, adaptation=model.adaptation)
             for epochs in store.saved(epochs_name(unit), array_format(Predictions)):
-                by_method[method] = replace(model, epochs=epochs.load().predictions)
+                by_method[method] = _with_epochs(store, model, epochs.load().predictions, target)
     return list(by_method.values())
+
+
+def _with_epochs(store: Store, model: Fitted, epochs: np.ndarray, target: Collection) -> Fitted:
+    """The model comes with the unadapted one's predictions. Images beyond the sample are scored here, once."""
+    on_target = model.on_target
+    if model.adaptation.epoch:
+        on_target = epochs[model.adaptation.epoch]
+    if len(on_target) < len(target):
+        [rest] = predict(store, [model], target, np.arange(len(on_target), len(target)))
+        on_target = np.concatenate([on_target, rest])
+    return replace(model, epochs=epochs, on_target=on_target)
 
 
 def predict(

@@ -136,8 +136,9 @@ def run_scores(model: Fitted, domains: Domains) -> Run:
     if (labels < 0).all():
         return run
     run.target = accuracy(labels, model.on_target, classes)
-    if run.history:
-        by_epoch = [macro_accuracy(labels, predicted) for predicted in model.epochs]
+    sampled = labels[: model.epochs.shape[1]]
+    if run.history and (sampled >= 0).any():
+        by_epoch = [macro_accuracy(sampled, predicted) for predicted in model.epochs]
         run.history = [replace(epoch, macro=macro) for epoch, macro in zip(run.history, by_epoch, strict=True)]
         run.last = by_epoch[-1]
         run.oracle = by_epoch[select_oracle(run.history, by_epoch)]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from weather.attribution import grad_cam, integrated_gradients
+from weather.attribution import integrated_gradients
 from weather.audit import controls
 from weather.audit.case import correlate, mask
 from weather.audit.model import AuditedModel
@@ -53,8 +53,7 @@ class Audit:
 
 def explain(audited: AuditedModel, x: Tensor, target: int, nodes: Sequence[int]) -> CaseMaps:
     """3.4: Grad-CAM, and IG from black and from the mean colour, with more nodes until equation 1 holds."""
-    network, layers = audited.model.network.to(x.device), audited.layers
-    cam = grad_cam(network, x, network.get_submodule(layers.cam), target, layers.reshape)
+    cam = audited.grad_cam(x, target)
     ig = {}
     for name, reference in audited.references.items():
         integral = integrated_gradients(audited.model.fast, x, reference, target, nodes=nodes)

@@ -21,7 +21,7 @@ class Teaching(Record, kw_only=True):
 
 
 class Predictions(Record, kw_only=True):
-    """Class indices: [images] in `scores/`, and [epochs + 1, target images] in `epochs/`."""
+    """Class indices: [images] in `scores/`, and [epochs + 1, the first target images] in `epochs/`."""
 
     predictions: np.ndarray
 
