@@ -52,7 +52,6 @@ def ig_row(arch: str, size: int, nodes: int, batches: tuple[int, ...] = (4, 8)) 
         lambda: integrated_gradients(fast, x, black, 0, nodes=nodes).attribution,
         lambda: captum(black, nodes),
         lambda ours, peer: close(ours, peer, MAP_TOLERANCE),
-        2,
     )
 
 
@@ -80,7 +79,7 @@ def case_row() -> Row:
 
     # IG's rankings may swap two cells that all but tie, so the drops compared are Grad-CAM's and the random ones.
     name = "The audit of one case: Grad-CAM, both IG at 256 nodes, two fills"
-    return Row(name, "Captum, masking loop", ours, peer, lambda a, b: close(a, b, 1e-3), 1)
+    return Row(name, "Captum, masking loop", ours, peer, lambda a, b: close(a, b, 1e-3), 2)
 
 
 def rows() -> Iterator[Row]:

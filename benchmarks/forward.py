@@ -3,7 +3,10 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import product
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,14 +20,21 @@ from weather.models.inference import evaluate
 IMAGES = 256
 
 
-def openvino_runner(model: nn.Module, x: Tensor, hint: str, batch: int) -> Callable[[np.ndarray], np.ndarray]:
+@cache
+def openvino_and_core() -> tuple[ModuleType, Any]:
+    """One core for the process: once several have been freed, the next signal crashes it."""
     os.environ["CI"] = "true"  # or importing OpenVINO sends usage statistics
     import openvino
 
+    return openvino, openvino.Core()
+
+
+def openvino_runner(model: nn.Module, x: Tensor, hint: str, batch: int) -> Callable[[np.ndarray], np.ndarray]:
+    openvino, core = openvino_and_core()
     with warnings.catch_warnings(action="ignore"):  # of the TorchScript that it converts through
         converted = openvino.convert_model(model, example_input=x[:batch], input=[batch, *x.shape[1:]])
     settings = {"PERFORMANCE_HINT": hint, "INFERENCE_PRECISION_HINT": "f32"}
-    queue = openvino.AsyncInferQueue(openvino.compile_model(converted, "CPU", settings))
+    queue = openvino.AsyncInferQueue(core.compile_model(converted, "CPU", settings))
 
     def run(images: np.ndarray) -> np.ndarray:
         outputs = {}
@@ -50,7 +60,7 @@ def forward_row(arch: str) -> Row:
     ours(16)  # as the peer has been compiled
     name, peer = f"{IMAGES} forward passes, {arch}, 224 px", runners[hint, batch]
     peer_name = f"OpenVINO, {hint.lower()}, batch {batch}"
-    return Row(name, peer_name, ours, lambda: peer(x.numpy()), lambda a, b: close(a, b, 1e-4), 2)
+    return Row(name, peer_name, ours, lambda: peer(x.numpy()), lambda a, b: close(a, b, 1e-4), 5)
 
 
 def rows() -> Iterator[Row]:
