@@ -64,10 +64,14 @@ def test_a_target_of_one_class_keeps_the_model():
     assert teaching.keeps == "the target looks like one class" and accuracy == unadapted
 
 
-@pytest.mark.parametrize("scales", [[1, 4, 4], [0.2, 4, 4]], ids=["mostly named rightly", "half named wrongly"])
-def test_one_class_that_varies_along_the_names_keeps_a_model_that_favours_it(scales):
+@pytest.mark.parametrize(
+    ("scales", "shift"),
+    [([1, 4, 4], 0), ([0.2, 4, 4], 0), ([0.2, 4, 4], 2)],
+    ids=["mostly named rightly", "half named wrongly", "named rightly only after the vote"],
+)
+def test_one_class_that_varies_along_the_names_keeps_a_model_that_favours_it(scales, shift):
     target, _ = images([200, 0, 0], 1)
-    target[:, :3] *= scales
+    target[:, :3] = target[:, :3] * scales + [0, shift, 0]
     own = [2, 0, 0] + np.random.default_rng(2).normal(size=(200, 3))
     teaching = teach(Embedded(NAMES, True, *images([60] * 3, 0), target), own)
     assert 0 < teaching.centring < 1 and "may be of one class" in teaching.keeps

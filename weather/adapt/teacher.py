@@ -62,8 +62,8 @@ def teach(embedded: Embedded, own_logits: np.ndarray) -> Teaching:
     shares = (votes.mean(axis=0) * len(names)).clip(1 / EVENING, EVENING)  # 1 for a class with an even share
     labels = (votes / shares**centring).argmax(axis=1)
 
-    commonest = np.bincount(image_by_image.argmax(axis=1)).argmax()
-    if centring < 1 and np.sum(own == commonest) >= np.sum(labels == commonest):
+    commonest = [np.bincount(named).argmax() for named in (image_by_image.argmax(axis=1), labels)]
+    if centring < 1 and any(np.sum(own == label) >= np.sum(labels == label) for label in commonest):
         return keep("the target may be of one class, which the model names more often than the teacher would")
     if modularity(own, neighbours) + LEAD >= modularity(_scaled(image_by_image, 1).argmax(axis=1), neighbours):
         return keep("the model already gives similar images one class nearly as consistently as the teacher does")
