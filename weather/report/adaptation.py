@@ -63,7 +63,8 @@ def _paragraphs(results: AdaptResults) -> list[str]:
     paragraphs += [f"Target. {line}" for line in describe_omissions(replace(results.data, conflicting=[]))]
     if results.target_trained_on:
         paragraphs.append(f"Target images not scored, as the model was trained on them: {results.target_trained_on:,}.")
-    paragraphs += dict.fromkeys(_teacher(run.teacher) for run in results.runs if run.teacher)
+    teachers = {f"{run.backbone}, seed {run.seed}": _teacher(run.teacher) for run in results.runs if run.teacher}
+    paragraphs += [f"{model}. {text}" if len(teachers) > 1 else text for model, text in teachers.items()]
     are_answers = results.decision and results.decision.evidence == "sample"
     if (results.seen_in_target or results.seen_in_source) and not are_answers:
         paragraphs.append(
